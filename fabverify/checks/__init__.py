@@ -1,0 +1,1 @@
+"""Facts and expectations in, findings out. No I/O."""

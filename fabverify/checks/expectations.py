@@ -1,0 +1,184 @@
+"""What each node should have: by the inventory, else its platform profile, else its peers."""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from fabverify.facts.node import NodeFacts
+from fabverify.facts.probe import known
+from fabverify.facts.rdma import RdmaDevice
+from fabverify.hardware.profiles import GpuProfile, Platform, gpu_profiles, platforms, profile_of
+from fabverify.inventory.settings import Settings
+from fabverify.model.benchmarks import Fabric
+from fabverify.model.results import ExpectedFrom
+from fabverify.model.versions import VersionRange
+
+Value = TypeVar("Value", bound=Hashable, covariant=True)
+Vote = TypeVar("Vote", bound=Hashable)
+
+_FEWEST_PEERS = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Expected(Generic[Value]):
+    value: Value
+    source: ExpectedFrom | None  # None: inferred from the node itself, so no more than a guess
+
+    @property
+    def caveat(self) -> str:
+        """Ends the message of a pass."""
+        if self.source == "peers":
+            return " (consistent with its peers, not verified)"
+        return "" if self.source else " (nothing declared to compare with)"
+
+
+@dataclass(frozen=True, slots=True)
+class Expectations:
+    gpu: GpuProfile | None
+    gpu_count: Expected[int] | None
+    driver: Expected[VersionRange] | None
+    fabric: Expected[Fabric] | None
+    nics: Expected[tuple[str, ...]]  # the compute NICs, by name or PCI address
+    doubtful_nics: tuple[str, ...]  # of the same kind, but perhaps down by design
+    nic_count: Expected[int]
+    nic_gbps: Expected[float] | None
+    is_alone: bool
+
+    @property
+    def uses_rdma(self) -> bool:
+        return self.fabric is None or self.fabric.value not in ("tcp", "none")
+
+
+@dataclass(frozen=True, slots=True)
+class _Seen:
+    """What one node shows, or what most of a group of like nodes do."""
+
+    gpu_count: int | None = None
+    driver: VersionRange | None = None
+    fabric: Fabric | None = None
+    nic_gbps: float | None = None
+    active_nics: tuple[str, ...] = ()
+
+
+def expectations_of(
+    nodes: Mapping[str, tuple[Settings, NodeFacts]], in_play: int
+) -> dict[str, Expectations]:
+    """`nodes` are those that answered, out of the `in_play` that were asked."""
+    own = {name: _seen_on(*node) for name, node in nodes.items()}
+    alike: defaultdict[tuple[str | None, ...], list[str]] = defaultdict(list)
+    for name, (settings, facts) in nodes.items():
+        alike[settings.platform, settings.fabric, _gpu_model(facts)].append(name)
+    expectations = {}
+    for names in alike.values():
+        usual = _usual([own[name] for name in names])
+        for name in names:
+            expectations[name] = _expect(*nodes[name], own[name], usual, is_alone=in_play == 1)
+    return expectations
+
+
+def _expect(
+    settings: Settings, facts: NodeFacts, own: _Seen, usual: _Seen, *, is_alone: bool
+) -> Expectations:
+    platform = platforms()[settings.platform] if settings.platform else None
+    nics, doubtful = _compute_nics(settings, facts, platform, own, usual)
+    nic_count = Expected(len(nics.value), nics.source)
+    if platform and not settings.rdma_devices and platform.nic_count >= nic_count.value:
+        nic_count = Expected(platform.nic_count, "profile")
+    return Expectations(
+        gpu=gpu_profiles()[platform.gpu] if platform else profile_of(_gpu_model(facts) or ""),
+        gpu_count=_first(
+            settings.gpu_count,
+            platform.gpu_count if platform else None,
+            usual.gpu_count,
+            own.gpu_count,
+        ),
+        driver=_first(settings.driver_version, None, usual.driver, own.driver),
+        fabric=_first(settings.fabric, None, usual.fabric, own.fabric),
+        nics=nics,
+        doubtful_nics=doubtful,
+        nic_count=nic_count,
+        nic_gbps=_first(
+            settings.rdma_rate_gbps,
+            platform.nic_gbps if platform else None,
+            usual.nic_gbps,
+            own.nic_gbps,
+        ),
+        is_alone=is_alone,
+    )
+
+
+def _first(*values: Vote | None) -> Expected[Vote] | None:
+    sources: tuple[ExpectedFrom | None, ...] = ("inventory", "profile", "peers", None)
+    pairs = zip(values, sources, strict=True)
+    return next((Expected(value, source) for value, source in pairs if value), None)
+
+
+def _compute_nics(
+    settings: Settings, facts: NodeFacts, platform: Platform | None, own: _Seen, usual: _Seen
+) -> tuple[Expected[tuple[str, ...]], tuple[str, ...]]:
+    if settings.rdma_devices:
+        return Expected(settings.rdma_devices, "inventory"), ()
+    present = {device.name for device in known(facts.rdma) or ()}
+    # A node that merely names its NICs differently is not missing any.
+    like_peers = present >= set(usual.active_nics) or len(own.active_nics) < len(usual.active_nics)
+    nics = Expected(own.active_nics, None)
+    if usual.active_nics and like_peers:
+        nics = Expected(usual.active_nics, "peers")
+    others = tuple(d.name for d in _likely_compute(settings, facts) if d.name not in nics.value)
+    if not platform:
+        return nics, others
+    is_short = len(nics.value) < platform.nic_count
+    return Expected(nics.value + others, "profile") if is_short else nics, ()
+
+
+def _likely_compute(settings: Settings, facts: NodeFacts) -> list[RdmaDevice]:
+    """The adapters of the same kind as the fastest, whatever the state of their own links."""
+    devices = known(facts.rdma) or ()
+    kinds: defaultdict[tuple[str | None, Fabric | None], list[RdmaDevice]] = defaultdict(list)
+    for device in [device for device in devices if device.fabric == settings.fabric] or devices:
+        kinds[device.board, device.fabric].append(device)
+    return max(kinds.values(), key=lambda kind: (_top_rate(kind), len(kind)), default=[])
+
+
+def _top_rate(devices: Iterable[RdmaDevice]) -> float:
+    return max((d.port.rate_gbps or 0 for d in devices if d.port.active), default=0)
+
+
+def _gpu_model(facts: NodeFacts) -> str | None:
+    report = known(facts.gpus)
+    return report.gpus[0].model if report and report.gpus else None
+
+
+def _seen_on(settings: Settings, facts: NodeFacts) -> _Seen:
+    report, nics = known(facts.gpus), _likely_compute(settings, facts)
+    driver = None
+    with suppress(ValueError):  # gpu.driver reports a version that is not one
+        driver = VersionRange(report.driver_version or "") if report else None
+    return _Seen(
+        gpu_count=len(report.gpus) if report else None,
+        driver=driver,
+        fabric=nics[0].fabric if nics else None,
+        nic_gbps=_top_rate(nics),
+        active_nics=tuple(device.name for device in nics if device.port.active),
+    )
+
+
+def _usual(nodes: Sequence[_Seen]) -> _Seen:
+    if len(nodes) < _FEWEST_PEERS:
+        return _Seen()
+
+    def held_by_most(votes: Iterable[Vote]) -> list[Vote]:
+        return [vote for vote, count in Counter(votes).items() if 2 * count > len(nodes)]
+
+    def majority(votes: Iterable[Vote | None]) -> Vote | None:
+        return next(iter(held_by_most(votes)), None)
+
+    return _Seen(
+        gpu_count=majority(node.gpu_count for node in nodes),
+        driver=majority(node.driver for node in nodes),
+        fabric=majority(node.fabric for node in nodes),
+        nic_gbps=majority(node.nic_gbps for node in nodes),
+        active_nics=tuple(held_by_most(name for node in nodes for name in node.active_nics)),
+    )

@@ -1,0 +1,47 @@
+"""The command line. Each command imports its machinery when it runs, which keeps --help quick."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from fabverify import __version__
+from fabverify.cli.demo import demo
+from fabverify.cli.inventory import inventory
+from fabverify.cli.run import run
+from fabverify.model.errors import InputError
+from fabverify.model.record import EXIT_BAD_INPUT
+from fabverify.model.text import printable
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,  # those print local variables, passwords among them
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+for command in (run, demo, inventory):
+    app.command()(command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"fabverify {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Verify a GPU cluster over SSH: drivers, RDMA, memory pinning, NCCL and bandwidth."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="fabverify")
+    except InputError as error:
+        print(f"error: {printable(str(error))}", file=sys.stderr)
+        sys.exit(EXIT_BAD_INPUT)

@@ -1,0 +1,67 @@
+"""fabverify demo"""
+
+import time
+from pathlib import Path
+from typing import Annotated
+
+from typer import BadParameter, Exit, Option, echo
+
+from fabverify.cli.options import Output, Playbook, Verbose
+from fabverify.cli.run import run_and_report
+from fabverify.demo.faults import KINDS, default_faults, parse_fault
+from fabverify.model.text import counted
+from fabverify.runner.options import RunOptions
+from fabverify.runner.signals import Interrupted, Signals
+
+_MAX_NODES = 512
+
+
+def demo(
+    nodes: Annotated[int, Option(min=1, max=_MAX_NODES, metavar="N", help="How many nodes.")] = 8,
+    healthy: Annotated[bool, Option("--healthy", help="Plant no faults.")] = False,
+    fault: Annotated[
+        list[str] | None,
+        Option(metavar="KIND:HOST[:ITEM]", help="Plant this instead of the default faults."),
+    ] = None,
+    list_faults: Annotated[bool, Option("--list-faults", help="List the kinds of fault.")] = False,
+    seed: Annotated[int, Option(metavar="N", help="For the noise in the figures.")] = 0,
+    playbook: Playbook = "acceptance",
+    output: Output = None,
+    serve: Annotated[
+        Path | None,
+        Option(metavar="DIR", help="Write DIR/inventory.yml and stay up for other commands."),
+    ] = None,
+    verbose: Verbose = 0,
+) -> None:
+    """Start a simulated cluster and run against it. Needs no GPU and no root."""
+    if list_faults:
+        for name, kind in KINDS.items():
+            echo(f"{name + ':HOST' + '[:NIC]' * kind.on_nic:24}{kind.description}")
+        return
+    if healthy and fault:
+        raise BadParameter("--healthy and --fault exclude each other")
+    from fabverify.demo.cluster import host_names, simulated_cluster
+
+    hosts = host_names(nodes)
+    faults = [parse_fault(text, hosts) for text in fault or ()]
+    faults = faults if healthy or faults else default_faults(hosts)
+    echo(f"SIMULATED cluster of {counted(nodes, 'node')}, {counted(len(faults), 'planted fault')}")
+    for planted in faults:
+        echo(f"  {planted}")
+    served = serve / "inventory.yml" if serve else None
+    try:
+        with (
+            Signals() as signals,
+            simulated_cluster(hosts, faults, seed, served) as inventory,
+            signals.allowed(),
+        ):
+            if serve:
+                echo(f"Ready. Try: fabverify run {inventory}    (Ctrl-C stops the cluster)")
+            while serve:
+                time.sleep(1)
+            record = run_and_report(RunOptions(inventory, playbook, output), verbose=verbose > 0)
+    except Interrupted as interruption:
+        raise Exit(0 if serve else 128 + interruption.number) from None
+    if record.stop:
+        raise Exit(record.exit_code)
+    echo(f"`fabverify run` would exit with {record.exit_code}.")

@@ -1,0 +1,59 @@
+"""fabverify inventory"""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from typing import Annotated
+
+from typer import Option, echo
+
+from fabverify.cli.options import ExtraVars, Inventory, Limit
+from fabverify.model.text import printable
+from fabverify.runner.options import RunOptions
+
+
+def inventory(
+    inventory: Inventory,
+    limit: Limit = None,
+    extra_vars: ExtraVars = None,
+    as_json: Annotated[
+        bool, Option("--json", help="In the shape of `ansible-inventory --list`.")
+    ] = False,
+) -> None:
+    """Show hosts, groups and settings as resolved, with secrets masked."""
+    from fabverify.inventory.listing import group_listing, is_used, variable_listing
+    from fabverify.model.hostlist import fold
+    from fabverify.runner.site import read_site
+
+    site = read_site(RunOptions(inventory, limit=limit, extra_vars=tuple(extra_vars or ())))
+    hostvars = site.hostvars({})
+    nodes = {node.name for node in site.nodes(hostvars, site.hosts)}
+    shown = {host: variable_listing(hostvars[host], render=host in nodes) for host in site.hosts}
+    if as_json:
+        meta = {"hostvars": {host: variables for host, variables in shown.items() if variables}}
+        groups = group_listing(site.inventory, list(site.hosts))
+        echo(json.dumps({"_meta": meta, **groups}, indent=2))
+        return
+    lines = [f"GPU nodes ({len(nodes)}): {fold(nodes) or 'none'}", "", "Groups"]
+    for group, members in site.inventory.members.items():
+        if within_limit := [host for host in members if host in shown]:
+            lines.append(f"  {group}: {fold(within_limit)}")
+    used = {h: {k: v for k, v in shown[h].items() if is_used(k)} for h in site.hosts if h in nodes}
+    for hosts, settings in _by_hosts(used):
+        lines += ["", f"Settings of {fold(hosts)}", *settings]
+    echo(printable("\n".join(lines)))
+
+
+def _by_hosts(
+    settings: Mapping[str, Mapping[str, object]],
+) -> Iterator[tuple[tuple[str, ...], list[str]]]:
+    """Each setting once, under the hosts that share it; the widest first."""
+    hosts_with: defaultdict[str, list[str]] = defaultdict(list)
+    for host, variables in settings.items():
+        for name, value in variables.items():
+            is_simple = isinstance(value, str) and "\n" not in value
+            hosts_with[f"  {name}: {value if is_simple else json.dumps(value)}"].append(host)
+    lines_of: defaultdict[tuple[str, ...], list[str]] = defaultdict(list)
+    for line, hosts in hosts_with.items():
+        lines_of[tuple(hosts)].append(line)
+    yield from sorted(lines_of.items(), key=lambda entry: -len(entry[0]))

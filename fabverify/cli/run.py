@@ -1,0 +1,90 @@
+"""fabverify run"""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Exit, Option, echo
+
+from fabverify.cli.options import ExtraVars, Inventory, Limit, Output, Playbook, Verbose
+from fabverify.model.record import RunRecord
+from fabverify.model.text import printable
+from fabverify.runner.options import DEFAULT_FORKS, RunOptions
+
+
+def run(
+    inventory: Inventory,
+    playbook: Playbook = "acceptance",
+    output: Output = None,
+    junit: Annotated[
+        Path | None, Option(metavar="FILE", help="Write the JUnit report here as well.")
+    ] = None,
+    strict: Annotated[bool, Option("--strict", help="Also fail on warnings and skips.")] = False,
+    limit: Limit = None,
+    tags: Annotated[
+        list[str] | None, Option("--tags", "-t", metavar="TAGS", help="Only tasks with these tags.")
+    ] = None,
+    skip_tags: Annotated[
+        list[str] | None, Option(metavar="TAGS", help="No tasks with these tags.")
+    ] = None,
+    extra_vars: ExtraVars = None,
+    forks: Annotated[
+        int, Option("--forks", "-f", min=1, metavar="N", help="Logins at a time.")
+    ] = DEFAULT_FORKS,
+    user: Annotated[
+        str | None, Option("--user", "-u", metavar="NAME", help="Log in as this user.")
+    ] = None,
+    private_key: Annotated[
+        str | None, Option("--private-key", "--key-file", metavar="FILE", help="Log in with it.")
+    ] = None,
+    timeout: Annotated[
+        float | None,
+        Option("--timeout", "-T", metavar="SECONDS", help="For connecting. [default: 10]"),
+    ] = None,
+    accept_new_host_keys: Annotated[
+        bool,
+        Option("--accept-new-host-keys", help="Trust and save unknown keys; never changed ones."),
+    ] = False,
+    list_hosts: Annotated[
+        bool, Option("--list-hosts", help="Print the nodes that would be checked, and stop.")
+    ] = False,
+    verbose: Verbose = 0,
+) -> None:
+    """Verify a cluster. Exits 0 if it passed, 1 if it failed, 3 if that could not be told."""
+    options = RunOptions(
+        inventory=inventory,
+        playbook=playbook,
+        output=output,
+        junit=junit,
+        strict=strict,
+        limit=limit,
+        tags=_tags(tags),
+        skip_tags=_tags(skip_tags),
+        extra_vars=tuple(extra_vars or ()),
+        forks=forks,
+        user=user,
+        private_key=private_key,
+        timeout=timeout,
+        accept_new_host_keys=accept_new_host_keys,
+    )
+    if list_hosts:
+        from fabverify.runner.plan import make_plan
+
+        echo("\n".join(make_plan(options).nodes))
+        return
+    raise Exit(run_and_report(options, verbose=verbose > 0).exit_code)
+
+
+def run_and_report(options: RunOptions, *, verbose: bool) -> RunRecord:
+    from fabverify.cli.terminal import TerminalProgress, print_summary
+    from fabverify.runner.run import run as run_playbook
+
+    record, folder = run_playbook(options, TerminalProgress())
+    if record.stop and record.stop.bad_input:
+        echo(f"error: {printable(record.stop.reason)}", err=True)
+    else:
+        print_summary(record, folder, everything=verbose)
+    return record
+
+
+def _tags(arguments: list[str] | None) -> frozenset[str]:
+    return frozenset(" ".join(arguments or ()).replace(",", " ").split())

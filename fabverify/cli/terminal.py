@@ -1,0 +1,73 @@
+"""Progress and the summary: live on a terminal, plain lines in a CI log."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from rich import progress as live
+from rich.console import Console
+from rich.text import Text
+
+from fabverify.model.record import RunRecord
+from fabverify.reports.console import summary
+
+_LOG_WIDTH = 100
+_LOG_INTERVAL = 30
+
+
+class TerminalProgress:
+    def __init__(self) -> None:
+        self._console = Console(stderr=True, highlight=False, soft_wrap=True)
+        self._began = time.monotonic()
+
+    def say(self, line: str) -> None:
+        self._console.print(Text(line))
+
+    @contextmanager
+    def activity(self, title: str | None, total: int) -> Iterator[Callable[[], None]]:
+        show = self._bar if self._console.is_interactive else self._lines
+        with show(title, total) as advance:
+            yield advance
+
+    def _log(self, line: str) -> None:
+        self.say(f"[{time.monotonic() - self._began:4.0f} s] {line}")
+
+    @contextmanager
+    def _bar(self, title: str | None, total: int) -> Iterator[Callable[[], None]]:
+        columns = (
+            live.SpinnerColumn(),
+            live.TextColumn("{task.description}", markup=False),
+            live.BarColumn(),
+            live.MofNCompleteColumn(),
+            live.TimeElapsedColumn(),
+        )
+        with live.Progress(*columns, console=self._console, transient=True) as bar:
+            task = bar.add_task(title or "Looking for other users of the GPUs", total=total)
+            yield lambda: bar.advance(task)
+        if title:
+            self._log(f"{title} ({total})")
+
+    @contextmanager
+    def _lines(self, title: str | None, total: int) -> Iterator[Callable[[], None]]:
+        done, last_said = 0, time.monotonic()
+
+        def advance() -> None:
+            nonlocal done, last_said
+            done += 1
+            if time.monotonic() - last_said > _LOG_INTERVAL:
+                last_said = time.monotonic()
+                self._log(f"  {done} of {total} done")
+
+        if title:
+            self._log(f"{title} ({total})")
+        yield advance
+
+
+def print_summary(record: RunRecord, folder: Path, *, everything: bool) -> None:
+    console = Console(highlight=False, soft_wrap=True)
+    width = max(console.width, 40) if console.is_terminal else _LOG_WIDTH
+    lines = summary(record, width, everything=everything)
+    reports = Text(f"Reports: {folder}/ (junit.xml, report.json, report.html, evidence/)")
+    for line in (Text(), *lines, Text(), reports):
+        console.print(line)

@@ -1,0 +1,93 @@
+"""Starts the simulated cluster and writes the inventory that leads to it."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import paramiko
+import yaml
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from fabverify.demo.faults import Fault, with_faults
+from fabverify.demo.node import SimulatedNode
+from fabverify.demo.server import Server
+from fabverify.demo.tree import link_utilities, write_tree
+from fabverify.model.errors import InputError, Origin
+from fabverify.reports.files import replace_file
+
+_HEADING = "# The SIMULATED cluster of `fabverify demo`. It is there only while the demo runs.\n"
+
+
+def host_names(count: int) -> list[str]:
+    return [f"gpu{number:03}" for number in range(1, count + 1)]
+
+
+@contextmanager
+def simulated_cluster(
+    hosts: Sequence[str], faults: Sequence[Fault], seed: int = 0, inventory: Path | None = None
+) -> Iterator[Path]:
+    """Gives the inventory's path. The trees and keys live in a folder that only its owner reads."""
+    if inventory and inventory.exists() and not _is_ours(inventory):
+        raise InputError(Origin(str(inventory)), "it exists, and is not the demo's to replace")
+    with tempfile.TemporaryDirectory(prefix="fabverify-demo-", ignore_cleanup_errors=True) as name:
+        home = Path(name)
+        nodes = [with_faults(SimulatedNode(host, seed), faults) for host in hosts]
+        link_utilities(home / "bin")
+        for node in nodes:
+            write_tree(node, home / "nodes" / node.name)
+        logins = {
+            node.name: {"PATH": f"{home}/nodes/{node.name}/usr/bin:{home}/bin", "HOME": "/home/ops"}
+            for node in nodes
+            if node.reachable
+        }
+        host_key, client_key = _new_key(home / "host_key"), _new_key(home / "client_key")
+        with closing(Server(host_key, client_key, logins)) as server:
+            entry = f"[127.0.0.1]:{server.port} {host_key.get_name()} {host_key.get_base64()}\n"
+            (home / "known_hosts").write_text(entry)
+            inventory = inventory or home / "inventory.yml"
+            replace_file(inventory, [_inventory(nodes, home, server.port)])
+            try:
+                yield inventory
+            finally:
+                inventory.unlink(missing_ok=True)
+
+
+def _is_ours(inventory: Path) -> bool:
+    return inventory.is_file() and inventory.read_bytes().startswith(_HEADING.encode())
+
+
+def _new_key(file: Path) -> paramiko.PKey:
+    file.touch(mode=0o600)
+    file.write_bytes(
+        Ed25519PrivateKey.generate().private_bytes(
+            serialization.Encoding.PEM,
+            serialization.PrivateFormat.OpenSSH,
+            serialization.NoEncryption(),
+        )
+    )
+    return paramiko.PKey.from_path(file)
+
+
+def _inventory(nodes: Sequence[SimulatedNode], home: Path, port: int) -> str:
+    variables = {
+        "ansible_host": "127.0.0.1",
+        "ansible_port": port,
+        "ansible_user": "{{ inventory_hostname }}",
+        "ansible_private_key_file": str(home / "client_key"),
+        "fabverify_known_hosts": str(home / "known_hosts"),
+        "fabverify_root": f"{home}/nodes/{{{{ inventory_hostname }}}}",
+        "fabverify_mpi_host": "{{ inventory_hostname }}",
+        "fabverify_simulated": True,
+        # Short, so that a hang is soon over, but enough for all the jobs to share a few cores.
+        "fabverify_job_timeout": 6 + len(nodes) // 3,
+        "fabverify_platform": "hgx-h100",
+        "fabverify_driver_version": ">=550.90",
+        "fabverify_fabric": "ib",
+        "fabverify_rdma_devices": [nic.name for nic in nodes[0].nics],
+        "fabverify_memlock": "unlimited",
+        "fabverify_nccl_env": {"NCCL_SOCKET_IFNAME": "bond0"},
+    }
+    hosts = {f"gpu[001:{len(nodes):03}]": None}
+    return _HEADING + yaml.safe_dump({"gpu": {"hosts": hosts, "vars": variables}}, sort_keys=False)

@@ -1,0 +1,79 @@
+"""The faults that can be planted. Each is a change to the description of one node or NIC."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from fabverify.demo.node import SimulatedNode
+from fabverify.model.errors import InputError, Origin, suggestion
+
+_OPTION = Origin("--fault")
+_DEFAULT_NIC = "mlx5_4"
+
+
+@dataclass(frozen=True, slots=True)
+class Kind:
+    description: str
+    changes: Mapping[str, Any]
+    on_nic: bool = False
+
+
+KINDS = {
+    "memlock": Kind("locked memory is limited to 64 KiB", {"memlock": 65536}),
+    "port-down": Kind("a NIC has no link", {"up": False}, on_nic=True),
+    "half-rate": Kind("a NIC's link came up at 200 Gb/s", {"rate_gbps": 200}, on_nic=True),
+    "slow-nic": Kind("a NIC's PCIe link is x8 of x16", {"pcie_lanes": 8}, on_nic=True),
+    "socket-fallback": Kind("the verbs provider is missing", {"has_verbs_provider": False}),
+    "ib-disabled": Kind("nccl.conf turns RDMA off", {"nccl_conf": "NCCL_IB_DISABLE=1\n"}),
+    "slow-node": Kind("NVLink runs at 60% of its speed", {"nvlink_health": 0.6}),
+    "hang": Kind("jobs across nodes hang", {"hangs": True}),
+    "gpu-missing": Kind("a GPU has fallen off the bus", {"gpus": 7}),
+    "driver-mismatch": Kind("the driver was upgraded, no reboot", {"driver_library": "570.86"}),
+    "busy": Kind("someone's job is using the GPUs", {"busy": True}),
+    "unreachable": Kind("the node refuses SSH logins", {"reachable": False}),
+}
+
+# Each default fault, and the number of its node.
+_DEFAULTS = (("memlock", 2), ("port-down", 3), ("socket-fallback", 5), ("slow-node", 7))
+
+
+@dataclass(frozen=True, slots=True)
+class Fault:
+    kind: str
+    host: str
+    nic: str | None = None
+
+    def __str__(self) -> str:
+        place = " ".join(filter(None, (self.host, self.nic)))
+        return f"{place}: {self.kind}, {KINDS[self.kind].description}"
+
+
+def default_faults(hosts: list[str]) -> list[Fault]:
+    """A small cluster gets only those that it has room for."""
+    fitting = [(kind, number) for kind, number in _DEFAULTS if number <= len(hosts)]
+    return [parse_fault(f"{kind}:{hosts[number - 1]}", hosts) for kind, number in fitting]
+
+
+def parse_fault(text: str, hosts: list[str]) -> Fault:
+    kind, host, nic, *_ = *text.split(":", 2), "", ""
+    if kind not in KINDS:
+        raise InputError(_OPTION, f"no fault is named {kind}{suggestion(kind, KINDS)}")
+    if host not in hosts:
+        raise InputError(_OPTION, f"write {kind}:HOST, with a host from {hosts[0]} to {hosts[-1]}")
+    nics = [nic.name for nic in SimulatedNode(host).nics]
+    if nic and not KINDS[kind].on_nic:
+        raise InputError(_OPTION, f"{kind} affects a whole node; write {kind}:{host}")
+    if nic and nic not in nics:
+        raise InputError(_OPTION, f"{host} has no NIC {nic}; it has {nics[0]} to {nics[-1]}")
+    return Fault(kind, host, (nic or _DEFAULT_NIC) if KINDS[kind].on_nic else None)
+
+
+def with_faults(node: SimulatedNode, faults: Iterable[Fault]) -> SimulatedNode:
+    for fault in faults:
+        changes = KINDS[fault.kind].changes
+        if fault.host == node.name and fault.nic:
+            nics = (replace(nic, **changes) if nic.name == fault.nic else nic for nic in node.nics)
+            node = replace(node, nics=tuple(nics))
+        elif fault.host == node.name:
+            node = replace(node, **changes)
+    return node

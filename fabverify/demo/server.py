@@ -1,0 +1,113 @@
+"""An SSH server on loopback for all the simulated nodes. The user name says which is meant."""
+
+import socket
+import subprocess
+import threading
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import IO
+
+import paramiko
+from paramiko import common
+
+_CHUNK = 1 << 16
+
+Environment = Mapping[str, str]
+
+
+class Server:
+    """Admits one key and nothing else: no password, terminal or forwarding."""
+
+    def __init__(
+        self, host_key: paramiko.PKey, client_key: paramiko.PKey, logins: Mapping[str, Environment]
+    ) -> None:
+        self._host_key = host_key
+        self._client_key = client_key
+        self._logins = logins
+        self._listener = socket.create_server(("127.0.0.1", 0), backlog=1024)
+        self.port: int = self._listener.getsockname()[1]
+        _in_background(self._accept)
+
+    def close(self) -> None:
+        with suppress(OSError):
+            self._listener.shutdown(socket.SHUT_RDWR)
+        self._listener.close()
+
+    def _accept(self) -> None:
+        with suppress(OSError):
+            while True:
+                sock, _ = self._listener.accept()
+                sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                transport = paramiko.Transport(sock)
+                transport.add_server_key(self._host_key)
+                transport.start_server(threading.Event(), _Login(self._client_key, self._logins))
+
+
+class _Login(paramiko.ServerInterface):
+    _environment: Environment
+
+    def __init__(self, key: paramiko.PKey, logins: Mapping[str, Environment]) -> None:
+        self._key = key
+        self._logins = logins
+
+    def get_allowed_auths(self, username: str) -> str:
+        return "publickey"
+
+    def check_auth_publickey(self, username: str, key: paramiko.PKey) -> int:
+        if key != self._key or username not in self._logins:
+            return common.AUTH_FAILED
+        self._environment = self._logins[username]
+        return common.AUTH_SUCCESSFUL
+
+    def check_channel_request(self, kind: str, chanid: int) -> int:
+        if kind == "session":
+            return common.OPEN_SUCCEEDED
+        return common.OPEN_FAILED_ADMINISTRATIVELY_PROHIBITED
+
+    def check_channel_exec_request(self, channel: paramiko.Channel, command: bytes) -> bool:
+        _in_background(lambda: _execute(channel, command, self._environment))
+        return True
+
+
+def _execute(channel: paramiko.Channel, command: bytes, environment: Environment) -> None:
+    pipe = subprocess.PIPE
+    shell = subprocess.Popen(
+        [b"sh", b"-c", command],
+        bufsize=0,
+        stdin=pipe,
+        stdout=pipe,
+        stderr=pipe,
+        env=environment,
+        cwd="/",
+        start_new_session=True,
+    )
+    stdin, stdout, stderr = shell.stdin, shell.stdout, shell.stderr
+    assert stdin is not None
+    assert stdout is not None
+    assert stderr is not None
+    _in_background(lambda: _feed(channel, stdin))
+    errors = _in_background(lambda: _forward(stderr, channel.sendall_stderr))
+    _forward(stdout, channel.sendall)
+    errors.join()
+    status = shell.wait()
+    with suppress(OSError, EOFError):
+        channel.send_exit_status(status & 0xFF)
+        channel.close()
+
+
+def _feed(channel: paramiko.Channel, stdin: IO[bytes]) -> None:
+    with suppress(OSError, EOFError), stdin:
+        while chunk := channel.recv(_CHUNK):
+            stdin.write(chunk)
+
+
+def _forward(pipe: IO[bytes], send: Callable[[bytes], None]) -> None:
+    with suppress(OSError, EOFError), pipe:
+        while chunk := pipe.read(_CHUNK):
+            send(chunk)
+
+
+def _in_background(work: Callable[[], None]) -> threading.Thread:
+    thread = threading.Thread(target=work, daemon=True)
+    thread.start()
+    return thread

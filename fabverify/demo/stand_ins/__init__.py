@@ -1,0 +1,1 @@
+"""Programs that run on the simulated nodes. They import only the standard library."""

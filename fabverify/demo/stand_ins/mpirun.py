@@ -1,0 +1,43 @@
+"""Stands in for mpirun: `mpirun ROOT OPTIONS... -H HOSTS -np N COMMAND... [: -H ...]`.
+
+It runs the command once on each host's own tree, so that prologues, prefixes and settings take
+effect there, and then plays the job.
+"""
+
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Iterator
+from itertools import groupby
+from pathlib import Path
+
+from fabverify.demo.stand_ins.job import play
+from fabverify.demo.stand_ins.nccl_tests import UNDER_MPIRUN, member_from
+
+
+def _programs(arguments: list[str]) -> Iterator[tuple[str, list[str]]]:
+    for is_separator, group in groupby(arguments, lambda word: word == ":"):
+        if not is_separator:
+            words = list(group)
+            for slots in words[words.index("-H") + 1].split(","):
+                yield slots.rpartition(":")[0], words[words.index("-np") + 2 :]
+
+
+def main(root: Path, arguments: list[str]) -> int:
+    members = []
+    for host, command in _programs(arguments):
+        if not (root.parent / host).is_dir():
+            print(f"ssh: Could not resolve hostname {host}", file=sys.stderr)
+            return 255
+        path = os.environ["PATH"].replace(str(root), str(root.parent / host))
+        env = {"PATH": path, "HOME": os.environ["HOME"], UNDER_MPIRUN: "1"}
+        rank = subprocess.run(command, env=env, stdout=subprocess.PIPE, check=False)
+        if rank.returncode:
+            return rank.returncode
+        members.append(member_from(*json.loads(rank.stdout.splitlines()[-1])))
+    return play(members)
+
+
+if __name__ == "__main__":
+    sys.exit(main(Path(sys.argv[1]), sys.argv[2:]))

@@ -1,0 +1,1 @@
+"""Reads what users write: YAML with line numbers, Jinja2 values and typed fields."""

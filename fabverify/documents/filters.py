@@ -1,0 +1,50 @@
+"""The Ansible filters and tests that inventories and conditions commonly use."""
+
+import re
+from collections.abc import Callable, Mapping
+
+from fabverify.model.versions import VersionRange
+
+_RELATIONS = {"eq": "==", "ne": "!=", "ge": ">=", "le": "<=", "gt": ">", "lt": "<"}
+
+
+def to_bool(value: object) -> bool:
+    return str(value).lower() in ("1", "true", "yes", "on")
+
+
+def ternary(value: object, if_true: object, if_false: object) -> object:
+    return if_true if value else if_false
+
+
+def regex_replace(value: object, pattern: str, replacement: str = "") -> str:
+    return re.sub(pattern, replacement, str(value))
+
+
+def combine(*mappings: Mapping[str, object]) -> dict[str, object]:
+    return {key: value for mapping in mappings for key, value in mapping.items()}
+
+
+def split(value: object, separator: str | None = None) -> list[str]:
+    return str(value).split(separator)
+
+
+def match(value: object, pattern: str) -> bool:
+    return re.match(pattern, str(value)) is not None
+
+
+def search(value: object, pattern: str) -> bool:
+    return re.search(pattern, str(value)) is not None
+
+
+def version(value: object, other: object, relation: str = "==") -> bool:
+    return VersionRange(f"{_RELATIONS.get(relation, relation)}{other}").admits(str(value))
+
+
+FILTERS: Mapping[str, Callable[..., object]] = {
+    "bool": to_bool,
+    "combine": combine,
+    "regex_replace": regex_replace,
+    "split": split,
+    "ternary": ternary,
+}
+TESTS: Mapping[str, Callable[..., bool]] = {"match": match, "search": search, "version": version}

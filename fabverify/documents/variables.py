@@ -1,0 +1,136 @@
+"""Variables whose Jinja2 is rendered in a sandbox, and only when something reads them.
+
+Real inventories hold values that cannot resolve outside Ansible, so nothing is rendered up front.
+"""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+
+from jinja2 import StrictUndefined, TemplateSyntaxError, Undefined, UndefinedError, meta
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+from fabverify.documents.filters import FILTERS, TESTS
+from fabverify.documents.values import Table, Unsafe, Vaulted
+from fabverify.model.errors import InputError, Origin
+
+_SANDBOX = ImmutableSandboxedEnvironment(undefined=StrictUndefined, keep_trailing_newline=True)
+_SANDBOX.filters.update(FILTERS)
+_SANDBOX.tests.update(TESTS)
+
+_TEMPLATE = re.compile(r"\{[{%]")
+# A value that is one expression keeps its type: "{{ nics }}" stays a list.
+_ONE_EXPRESSION = re.compile(r"\{\{-?((?:(?!\{\{|\}\}).)*?)-?\}\}\n?", re.DOTALL)
+
+
+@dataclass(frozen=True, slots=True)
+class Variable:
+    value: object
+    origin: Origin
+
+
+Layer = Mapping[str, Variable]
+
+
+class UndefinedVariableError(InputError):
+    """Kept apart from other errors, so that `default` and `is defined` can see through it."""
+
+
+def layer_of(table: Table) -> dict[str, Variable]:
+    return {name: Variable(value, table.origins[name]) for name, value in table.items()}
+
+
+def is_template(value: object) -> bool:
+    return type(value) is not Unsafe and isinstance(value, str) and bool(_TEMPLATE.search(value))
+
+
+class Variables(Mapping[str, object]):
+    """One host's variables. `builtins`, such as inventory_hostname, are never templates."""
+
+    def __init__(self, layer: Layer, builtins: Mapping[str, object]) -> None:
+        self.layer = layer
+        self._rendered = dict(builtins)
+        self._rendering: list[str] = []
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.layer)
+
+    def __len__(self) -> int:
+        return len(self.layer)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._rendered or name in self.layer
+
+    def __getitem__(self, name: str) -> object:
+        if name not in self._rendered:
+            variable = self.layer[name]
+            if name in self._rendering:
+                loop = " -> ".join([*self._rendering, name])
+                raise InputError(variable.origin, f"{name} is defined by itself ({loop})")
+            self._rendering.append(name)
+            try:
+                self._rendered[name] = self.render(variable.value, variable.origin)
+            finally:
+                self._rendering.pop()
+        return self._rendered[name]
+
+    def render(self, value: object, origin: Origin) -> object:
+        """`value` with every template in it filled in."""
+        if isinstance(value, Vaulted):
+            raise InputError(origin, "this !vault value is needed; pass it with -e instead")
+        if isinstance(value, dict):
+            origins = value.origins if isinstance(value, Table) else {}
+            return {key: self.render(item, origins.get(key, origin)) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self.render(item, origin) for item in value]
+        return self._run(str(value), origin) if is_template(value) else value
+
+    def holds(self, condition: object, origin: Origin) -> bool:
+        """Evaluates a `when` condition, which must come out as true or false."""
+        outcome = condition
+        if isinstance(condition, str):
+            template = condition if is_template(condition) else "{{ " + condition + " }}"
+            outcome = self._run(template, origin)
+        if not isinstance(outcome, bool):
+            # The text "no" is true to Jinja2, so guessing would run what was switched off.
+            raise InputError(origin, "the condition is not true or false; compare it or add | bool")
+        return outcome
+
+    def _run(self, template: str, origin: Origin) -> object:
+        try:
+            evaluate, names = _compile(template)
+            return _settled(evaluate({name: self._lookup(name) for name in names if name in self}))
+        except InputError:
+            raise
+        except UndefinedError as error:
+            raise UndefinedVariableError(origin, str(error)) from None
+        except TemplateSyntaxError as error:
+            raise InputError(origin, f"not valid Jinja2: {error.message}") from None
+        except Exception as error:  # an expression can raise whatever Python can
+            raise InputError(origin, f"the template failed: {error}") from None
+
+    def _lookup(self, name: str) -> object:
+        try:
+            return self[name]
+        except UndefinedVariableError as error:
+            return StrictUndefined(hint=f"{error.cause} (needed by {name}, {error.origin})")
+
+
+@lru_cache(maxsize=4096)
+def _compile(template: str) -> tuple[Callable[[dict[str, object]], object], set[str]]:
+    names = meta.find_undeclared_variables(_SANDBOX.parse(template))
+    if expression := _ONE_EXPRESSION.fullmatch(template):
+        return _SANDBOX.compile_expression(expression[1], undefined_to_none=False), names
+    return _SANDBOX.from_string(template).render, names
+
+
+def _settled(value: object) -> object:
+    """Plain data, with generators run and any undefined part raised."""
+    if isinstance(value, Undefined):
+        value._fail_with_undefined_error()
+    if isinstance(value, Mapping):
+        return {str(key): _settled(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | range | Iterator):
+        return [_settled(item) for item in value]
+    return value

@@ -1,0 +1,160 @@
+"""Reads YAML as Ansible does, but keeps line numbers and the written form of numbers.
+
+Values are built from parser events, so that the limits apply before anything is expanded.
+"""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import yaml
+
+from fabverify.documents.files import read_text
+from fabverify.documents.values import Items, Table, Unsafe, Vaulted, WrittenFloat, WrittenInt
+from fabverify.model.errors import InputError, Origin
+
+MAX_DEPTH = 100
+MAX_VALUES = 2_000_000
+
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_SCALARS = yaml.SafeLoader("")
+_STANDARD = "tag:yaml.org,2002:"
+_TYPED = {_STANDARD + name for name in ("null", "bool", "int", "float")}
+
+
+def read_yaml(path: Path) -> object:
+    text = read_text(path)
+    if text.startswith("$ANSIBLE_VAULT;"):
+        raise InputError(Origin(str(path), 1), "encrypted with Ansible Vault, which is not read")
+    return parse_yaml(text, str(path))
+
+
+def parse_yaml(text: str, source: str) -> object:
+    try:
+        return _Builder(yaml.parse(text, Loader=_LOADER), source).document()
+    except yaml.MarkedYAMLError as error:
+        raise _syntax_error(error, text, source) from None
+    except yaml.reader.ReaderError as error:
+        line = text.encode()[: error.position].count(b"\n") + 1
+        raise InputError(Origin(source, line), "holds a control character") from None
+
+
+def _syntax_error(error: yaml.MarkedYAMLError, text: str, source: str) -> InputError:
+    """The line itself is not quoted, since it may hold a password."""
+    lines = text.rstrip("\n").split("\n")
+    index = min(error.problem_mark.line if error.problem_mark else 0, len(lines) - 1)
+    cause = f"not valid YAML: {error.problem}"
+    if error.context_mark and error.context_mark.line != index:
+        cause += f" ({error.context}, from line {error.context_mark.line + 1})"
+    if "\t" in lines[index]:
+        cause += "; indent with spaces, not tabs"
+    elif ": {{" in lines[index]:
+        cause += "; quote a value that starts with {{"
+    return InputError(Origin(source, index + 1), cause)
+
+
+class _Builder:
+    def __init__(self, events: Iterator[yaml.Event], source: str) -> None:
+        self._events = events
+        self._source = source
+        self._anchors: dict[str, tuple[object, int]] = {}
+        self._values = 0
+
+    def document(self) -> object:
+        documents = []
+        for event in self._events:
+            if isinstance(event, yaml.NodeEvent) and (value := self._value(event, 0)) is not None:
+                documents.append(value)
+                if len(documents) > 1:
+                    raise InputError(self._at(event), "a second YAML document; remove the ---")
+        return documents[0] if documents else None
+
+    def _at(self, event: yaml.Event) -> Origin:
+        return Origin(self._source, event.start_mark.line + 1 if event.start_mark else None)
+
+    def _value(self, event: yaml.Event, depth: int) -> object:
+        if depth > MAX_DEPTH:
+            raise InputError(self._at(event), f"nested more than {MAX_DEPTH} levels deep")
+        if isinstance(event, yaml.AliasEvent):
+            return self._alias(event)
+        before = self._values
+        self._count(1, event)
+        value: object
+        if isinstance(event, yaml.ScalarEvent):
+            value = self._scalar(event)
+        elif isinstance(event, yaml.SequenceStartEvent):
+            value = self._items(depth + 1)
+        else:
+            value = self._table(depth + 1)
+        if isinstance(event, yaml.NodeEvent) and event.anchor:
+            self._anchors[event.anchor] = (value, self._values - before)
+        return value
+
+    def _alias(self, event: yaml.AliasEvent) -> object:
+        if event.anchor not in self._anchors:
+            raise InputError(self._at(event), f"*{event.anchor} names no earlier anchor")
+        value, size = self._anchors[event.anchor]
+        self._count(size, event)
+        return value
+
+    def _count(self, values: int, event: yaml.Event) -> None:
+        self._values += values
+        if self._values > MAX_VALUES:
+            raise InputError(self._at(event), f"expands to more than {MAX_VALUES:,} values")
+
+    def _until(self, end: type[yaml.Event]) -> Iterator[yaml.Event]:
+        while not isinstance(event := next(self._events), end):
+            yield event
+
+    def _items(self, depth: int) -> Items:
+        items = Items()
+        for event in self._until(yaml.SequenceEndEvent):
+            items.origins.append(self._at(event))
+            items.append(self._value(event, depth))
+        return items
+
+    def _table(self, depth: int) -> Table:
+        table = Table()
+        merged: list[object] = []
+        for event in self._until(yaml.MappingEndEvent):
+            origin = self._at(event)
+            if not isinstance(event, yaml.ScalarEvent):
+                raise InputError(origin, "a key must be text; quote a value that starts with {{")
+            key, value = event.value, self._value(next(self._events), depth)
+            if key == "<<":
+                merged += value if isinstance(value, Items) else [value]
+                if not all(isinstance(other, Table) for other in merged):
+                    raise InputError(origin, "<< takes a mapping or a list of mappings")
+            elif key in table:
+                raise InputError(origin, f"{key} is already set on line {table.origins[key].line}")
+            else:
+                table[key], table.origins[key] = value, origin
+        for other in merged:
+            assert isinstance(other, Table)
+            for key in [key for key in other if key not in table]:
+                table[key], table.origins[key] = other[key], other.origins[key]
+        return table
+
+    def _scalar(self, event: yaml.ScalarEvent) -> object:
+        if event.tag == "!vault":
+            return Vaulted()
+        if event.tag == "!unsafe":
+            return Unsafe(event.value)
+        if event.tag and not event.tag.startswith(_STANDARD):
+            raise InputError(self._at(event), "unknown tag; quote a value that starts with !")
+        tag = event.tag or _SCALARS.resolve(yaml.ScalarNode, event.value, event.implicit)  # type: ignore[no-untyped-call]
+        # With a colon, YAML 1.1 reads base 60: the PCI address 0000:18:00.0 would be 1080.0.
+        if tag not in _TYPED or ":" in event.value:
+            return event.value
+        try:
+            value = _SCALARS.yaml_constructors[tag](_SCALARS, yaml.ScalarNode(tag, event.value))
+        except (ValueError, KeyError, IndexError):
+            return event.value
+        return _as_written(value, event.value)
+
+
+def _as_written(value: object, text: str) -> object:
+    if isinstance(value, bool) or not isinstance(value, int | float) or str(value) == text:
+        return value
+    number = WrittenInt(value) if isinstance(value, int) else WrittenFloat(value)
+    number.text = text
+    return number

@@ -1,0 +1,82 @@
+"""The NCCL settings that a job really gets, by NCCL's own precedence and syntax."""
+
+import re
+from dataclasses import dataclass
+
+from fabverify.facts.job_shell import probe_as_job
+from fabverify.facts.probe import Probe, tagged_lines
+from fabverify.remote.script import Reply
+
+ENVIRONMENT = "the environment"
+
+# In order of precedence. Nothing but NCCL's own variables leaves the node.
+_COMMAND = rf"""keep() {{
+  while IFS= read -r line || [ -n "$line" ]; do
+    case $line in NCCL_*=*) printf '%s\t%s\n' "$1" "$line" ;; esac
+  done
+}}
+env | keep '{ENVIRONMENT}'
+for file in "${{NCCL_CONF_FILE:-$HOME/.nccl.conf}}" /etc/nccl.conf; do
+  if [ -r "$ROOT$file" ]; then keep "$file" <"$ROOT$file"; fi
+done"""
+
+_INTEGER = re.compile(r"\s*([+-]?)(?:0x([0-9a-f]+)|(0[0-7]*)|(\d+))", re.IGNORECASE | re.ASCII)
+
+
+@dataclass(frozen=True, slots=True)
+class NcclSetting:
+    value: str
+    source: str
+
+    @property
+    def number(self) -> int:
+        """As C's strtoll reads it, which makes "true" 0 and "010" 8."""
+        if not (match := _INTEGER.match(self.value[:40])):
+            return 0
+        sign, *digits = match.groups()
+        return next(int(sign + d, base) for d, base in zip(digits, (16, 8, 10), strict=True) if d)
+
+
+@dataclass(frozen=True, slots=True)
+class DeviceFilter:
+    """The grammar of NCCL_IB_HCA and NCCL_SOCKET_IFNAME: [^][=]name[:port],..."""
+
+    excludes: bool
+    exact: bool
+    entries: tuple[str, ...]
+
+    @classmethod
+    def parse(cls, text: str) -> "DeviceFilter":
+        rest = text.removeprefix("^")
+        entries = tuple(e for e in rest.removeprefix("=").split(",") if e.partition(":")[0])
+        return cls(text.startswith("^"), rest.startswith("="), entries)
+
+    def selects(self, name: str, port: int | None = None) -> bool:
+        listed = not self.entries or any(self.names(entry, name, port) for entry in self.entries)
+        return listed != self.excludes
+
+    def names(self, entry: str, name: str, port: int | None = None) -> bool:
+        wanted, wanted_port, *_ = *entry.split(":"), ""
+        matches = name == wanted if self.exact else name.startswith(wanted)
+        digits = re.match(r"\s*(\d{0,9})", wanted_port)  # as atoi reads it
+        assert digits
+        return matches and (port is None or not wanted_port or int(digits[1] or 0) == port)
+
+
+def parse_nccl_env(reply: Reply) -> dict[str, NcclSetting]:
+    """The first setting of a name wins. NCCL neither trims nor unquotes, so neither do we."""
+    settings: dict[str, NcclSetting] = {}
+    for source, line in tagged_lines(reply):
+        name, _, value = line.partition("=")
+        if name.startswith("NCCL_"):
+            settings.setdefault(name, NcclSetting(value, source))
+    return settings
+
+
+NCCL_ENV = Probe(
+    "nccl_env",
+    "the NCCL environment",
+    lambda settings: probe_as_job(settings, _COMMAND),
+    parse_nccl_env,
+    deadline=60,  # a prologue or a container can be slow to start
+)

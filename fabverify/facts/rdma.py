@@ -1,0 +1,124 @@
+"""RDMA devices and ports, from sysfs and /dev/infiniband."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from fabverify.facts.probe import SHOW, Probe, tagged_lines
+from fabverify.model.benchmarks import Fabric
+from fabverify.remote.script import Reply
+
+Access = Literal["usable", "denied", "missing"]
+
+_COMMAND = r"""[ -d "$ROOT/sys/class" ] || { echo 'sysfs is not mounted'; exit 1; }
+for device in "$ROOT"/sys/class/infiniband/*; do
+  [ -d "$device" ] || continue
+  printf '%s/pci\t%s\n' "$device" "$(readlink "$device/device")"
+  show "$device/board_id" "$device/device/vendor"
+  for port in "$device"/ports/*; do
+    show "$port/state" "$port/phys_state" "$port/link_layer" "$port/rate"
+  done
+done
+show "$ROOT"/sys/class/infiniband_verbs/*/ibdev
+for node in "$ROOT"/dev/infiniband/uverbs*; do
+  [ -e "$node" ] || continue
+  access=denied; [ -r "$node" ] && [ -w "$node" ] && access=usable
+  printf '%s\t%s\n' "$node" "$access"
+done"""
+
+_PATH = re.compile(r"/(sys/class/infiniband(?:_verbs)?|dev/infiniband)/([^/]+)/?(.*)")
+_PCI = re.compile(r"[0-9a-f]{4}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]$")
+_AMAZON = "0x1d0f"
+_FABRICS: Mapping[str, Fabric] = {"InfiniBand": "ib", "Ethernet": "roce"}
+
+
+@dataclass(frozen=True, slots=True)
+class Port:
+    number: int
+    state: str | None
+    physical_state: str | None
+    link_layer: str | None
+    rate_gbps: float | None
+
+    @property
+    def active(self) -> bool:
+        return self.state == "ACTIVE"
+
+
+@dataclass(frozen=True, slots=True)
+class RdmaDevice:
+    name: str
+    pci: str | None
+    board: str | None
+    fabric: Fabric | None
+    access: Access
+    ports: tuple[Port, ...]
+
+    @property
+    def port(self) -> Port:
+        """The port that speaks for the device. Only old adapters have more than one."""
+        blank = Port(1, None, None, None, None)
+        return max(self.ports, key=lambda port: port.active, default=blank)
+
+    def is_called(self, name: str) -> bool:
+        """By its name or PCI address, the latter with or without its domain."""
+        address = name.lower()[-12:]
+        return name == self.name or self.pci in (address, f"0000:{address}")
+
+
+def parse_rdma(reply: Reply) -> tuple[RdmaDevice, ...]:
+    files: dict[str, dict[str, str]] = {}
+    owners: dict[str, str] = {}
+    usable: dict[str, bool] = {}
+    for path, value in tagged_lines(reply):
+        if not (match := _PATH.search(path)):
+            continue
+        folder, entry, file = match.groups()
+        if folder == "dev/infiniband":
+            usable[entry] = value == "usable"
+        elif folder.endswith("_verbs"):
+            owners[value.strip()] = entry
+        else:
+            files.setdefault(entry, {})[file] = value.strip()
+    return tuple(
+        _device(name, files[name], _access(name, owners, usable))
+        for name in sorted(files, key=lambda name: (len(name), name))
+    )
+
+
+def _access(name: str, owners: Mapping[str, str], usable: Mapping[str, bool]) -> Access:
+    # Where sysfs does not say which node is whose, all of them must be usable.
+    nodes = [owners.get(name, "")] if owners else list(usable)
+    if not nodes or not all(node in usable for node in nodes):
+        return "missing"
+    return "usable" if all(usable[node] for node in nodes) else "denied"
+
+
+def _device(name: str, files: Mapping[str, str], access: Access) -> RdmaDevice:
+    numbers = {int(match[1]) for path in files if (match := re.match(r"ports/(\d+)/", path))}
+    ports = tuple(_port(number, files) for number in sorted(numbers))
+    layer = max(ports, key=lambda port: port.active).link_layer if ports else None
+    is_efa = files.get("device/vendor") == _AMAZON or name.startswith("efa")
+    pci = _PCI.search(files.get("pci", ""))
+    return RdmaDevice(
+        name=name,
+        pci=pci[0] if pci else None,
+        board=files.get("board_id") or None,
+        fabric="efa" if is_efa else _FABRICS.get(layer or ""),
+        access=access,
+        ports=ports,
+    )
+
+
+def _port(number: int, files: Mapping[str, str]) -> Port:
+    def read(file: str) -> str | None:
+        """States are written like "4: ACTIVE"."""
+        return files.get(f"ports/{number}/{file}", "").rpartition(": ")[2] or None
+
+    rate = re.match(r"(\d+(?:\.\d+)?) Gb/sec", read("rate") or "")
+    rate_gbps = float(rate[1]) if rate else None
+    return Port(number, read("state"), read("phys_state"), read("link_layer"), rate_gbps)
+
+
+RDMA = Probe("rdma", "/sys/class/infiniband", lambda _: SHOW + _COMMAND, parse_rdma)

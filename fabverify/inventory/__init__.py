@@ -1,0 +1,1 @@
+"""Ansible inventories: hosts, groups, variables and the settings that they give."""

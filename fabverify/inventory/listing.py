@@ -1,0 +1,70 @@
+"""The inventory as resolved, in the shape of `ansible-inventory --list`, with secrets masked."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+
+from fabverify.documents.values import Vaulted, Written
+from fabverify.documents.variables import Variables
+from fabverify.inventory.nodes import CONNECTION_VARIABLES
+from fabverify.inventory.settings import PREFIX
+from fabverify.inventory.store import Inventory
+from fabverify.model.errors import InputError
+from fabverify.model.secrets import MASK, Redactor, is_secret_name
+
+
+def is_used(name: str) -> bool:
+    return name.startswith(PREFIX) or name in CONNECTION_VARIABLES
+
+
+def group_listing(inventory: Inventory, hosts: list[str]) -> dict[str, dict[str, list[str]]]:
+    """Each group's own hosts and children. Empty groups appear only as children."""
+    listing: dict[str, dict[str, list[str]]] = {}
+    for name, group in inventory.groups.items():
+        for parent in group.parents or ["all"] if name != "all" else []:
+            listing.setdefault(parent, {}).setdefault("children", []).append(name)
+    for host in hosts:
+        for parent in inventory.hosts[host].parents or ["ungrouped"]:
+            listing.setdefault(parent, {}).setdefault("hosts", []).append(host)
+    return listing
+
+
+def variable_listing(variables: Variables, *, render: bool) -> dict[str, object]:
+    """With `render`, the variables that fabverify uses are filled in; others stay as written."""
+    redact = Redactor(secrets_in(variables))
+    return {
+        name: _shown(name, variables[name] if render and is_used(name) else variable.value, redact)
+        for name, variable in sorted(variables.layer.items())
+        if name != "ansible_group_priority"
+    }
+
+
+def secrets_in(variables: Variables) -> Iterator[str]:
+    """The value of every variable, or part of one, whose name says that it is secret."""
+    for name, variable in variables.layer.items():
+        for value in _secret_parts(name, variable.value):
+            with suppress(InputError):  # what cannot be rendered cannot leak
+                yield str(variables.render(value, variable.origin))
+
+
+def _secret_parts(name: str, value: object) -> Iterator[object]:
+    if isinstance(value, Mapping):
+        for key, part in value.items():
+            yield from _secret_parts(name if is_secret_name(name) else key, part)
+    elif isinstance(value, list):
+        for part in value:
+            yield from _secret_parts(name, part)
+    elif is_secret_name(name) and value is not None and not isinstance(value, bool):
+        yield value
+
+
+def _shown(name: str, value: object, redact: Redactor) -> object:
+    if value is None or isinstance(value, bool):
+        return value
+    if isinstance(value, Vaulted) or is_secret_name(name):
+        return MASK
+    if isinstance(value, Mapping):
+        return {key: _shown(key, part, redact) for key, part in value.items()}
+    if isinstance(value, list):
+        return [_shown(name, part, redact) for part in value]
+    is_plain_number = isinstance(value, int | float) and not isinstance(value, Written)
+    return value if is_plain_number else redact(str(value))

@@ -1,0 +1,101 @@
+"""Host patterns, as in a play's `hosts` and in --limit."""
+
+import re
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from fabverify.documents.files import read_text
+from fabverify.inventory.ranges import expand_ranges
+from fabverify.inventory.store import Inventory
+from fabverify.model.errors import InputError, Origin, suggestion
+
+_COMMA_TERM = re.compile(r"(?:\[[^\[\]]*\]|[^,\n])+")
+_COLON_TERM = re.compile(r"(?:\[[^\[\]]*\]|[^:\s])+")
+_POSITIONS = re.compile(r"(.+)\[(?:(-?\d{1,9})|(\d{0,9}):(\d{0,9}))\]")
+
+
+def select(inventory: Inventory, pattern: str, origin: Origin) -> list[str]:
+    """The matching hosts, in inventory order: unions first, then & and !, as in Ansible.
+
+    A name that the inventory lacks is an error, since a typing slip must not shrink a run unseen.
+    """
+    terms = _terms(inventory, pattern)
+    if not terms:
+        raise InputError(origin, "the host pattern is empty")
+    try:
+        unions = [term for term in terms if term[0] not in "&!"] or ["all"]
+        chosen = {host for term in unions for host in _hosts_of(inventory, term)}
+        for term in terms:
+            if term[0] == "&":
+                chosen.intersection_update(_hosts_of(inventory, term[1:]))
+            elif term[0] == "!":
+                chosen.difference_update(_hosts_of(inventory, term[1:]))
+    except (ValueError, re.error) as error:
+        raise InputError(origin, f"bad host pattern: {error}") from None
+    return [host for host in inventory.hosts if host in chosen]
+
+
+def read_limit(limit: str) -> str:
+    """The pattern itself, or the lines of the file that @FILE names."""
+    if not limit.startswith("@"):
+        return limit
+    lines = read_text(Path(limit[1:]).expanduser()).splitlines()
+    return ",".join(line.partition("#")[0] for line in lines)
+
+
+def _terms(inventory: Inventory, pattern: str) -> list[str]:
+    terms: list[str] = []
+    for piece in map(str.strip, _COMMA_TERM.findall(pattern)):
+        # IPv6 addresses and regular expressions hold colons of their own.
+        bare = piece.lstrip("&!")
+        whole = bare in inventory.hosts or bare.startswith("~")
+        terms += [piece] if whole else _COLON_TERM.findall(piece)
+    return terms
+
+
+def _hosts_of(inventory: Inventory, term: str) -> list[str]:
+    if term in inventory.groups:
+        return inventory.members[term]
+    if term in inventory.hosts:
+        return [term]
+    names = [*inventory.groups, *inventory.hosts]
+    if term.startswith("~"):
+        matches = [name for name in names if re.match(term[1:], name)]
+    elif "*" in term or "?" in term:
+        matches = [name for name in names if fnmatchcase(name, term)]
+    elif "[" in term:
+        return _bracketed(inventory, term)
+    else:
+        raise ValueError(f"no host or group is named {term}{suggestion(term, names)}")
+    return [host for name in matches for host in _hosts_of(inventory, name)]
+
+
+def _bracketed(inventory: Inventory, term: str) -> list[str]:
+    """gpu[003,007-009] is a list of names; gpu[0:3] is positions in the group, as in Ansible."""
+    by_position = _by_position(inventory, term)
+    try:
+        by_name = expand_ranges(term)
+    except ValueError:
+        if by_position is None:
+            raise
+        return by_position
+    unknown = [name for name in by_name if name not in inventory.hosts]
+    if by_position is None and unknown:
+        raise ValueError(f"no host is named {unknown[0]}")
+    if by_position is not None and not unknown and by_name != by_position:
+        raise ValueError(
+            f"{term} could mean names or positions in the group; for names write "
+            f"{by_name[0]} or a range with a hyphen, such as gpu[001-004]"
+        )
+    return by_name if by_position is None else by_position
+
+
+def _by_position(inventory: Inventory, term: str) -> list[str] | None:
+    match = _POSITIONS.fullmatch(term)
+    if not match or match[1] not in inventory.groups:
+        return None
+    group, only, first, last = match.groups()
+    hosts = inventory.members[group]
+    if only:
+        return hosts[int(only) :][:1]
+    return hosts[int(first or 0) : int(last) + 1 if last else None]

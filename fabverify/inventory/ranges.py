@@ -1,0 +1,67 @@
+"""Expands a host entry: gpu[001:016], rack[a:c]-n[1:9:2], gpu[01-04,07] or gpu01:2222."""
+
+import itertools
+import math
+import re
+import string
+from collections.abc import Sequence
+
+from fabverify.model.hostlist import MAX_HOSTS, unfold
+
+_BRACKETED_IPV6 = re.compile(r"\[([0-9a-f.]*:[0-9a-f.]*:[0-9a-f:.]*)\]:(\d+)", re.IGNORECASE)
+_WITH_PORT = re.compile(r"((?:[^:\[\]]|\[[^\[\]]*\])+):(\d+)")
+_BRACKET = re.compile(r"\[([^\[\]]*)\]")
+_RANGE = re.compile(r"(\d{0,9}|[a-z]):(\d{1,9}|[a-z])(?::(\d{1,9}))?", re.IGNORECASE | re.ASCII)
+_NAME = re.compile(r"\w[\w.:%@+=-]*")
+
+
+def expand_hosts(entry: str) -> tuple[list[str], int | None]:
+    """The names, and the port if one is given. Raises ValueError for a malformed entry."""
+    if match := _BRACKETED_IPV6.fullmatch(entry):
+        return [match[1]], int(match[2])
+    port = None
+    if match := _WITH_PORT.fullmatch(entry):
+        entry, port = match[1], int(match[2])
+    names = expand_ranges(entry)
+    if not all(_NAME.fullmatch(name) or name.startswith("::") for name in names):
+        raise ValueError(f"{entry!r} is not a host name or a range such as gpu[001:016]")
+    return names, port
+
+
+def expand_ranges(pattern: str) -> list[str]:
+    # Text and the insides of brackets alternate.
+    parts = _BRACKET.split(pattern)
+    choices = [_span(part) if index % 2 else [part] for index, part in enumerate(parts)]
+    if math.prod(map(len, choices)) > MAX_HOSTS:
+        raise ValueError(f"{pattern} stands for more than {MAX_HOSTS:,} hosts")
+    return ["".join(pieces) for pieces in itertools.product(*choices)]
+
+
+def _span(text: str) -> Sequence[str]:
+    if re.fullmatch(r"[\d,-]+", text):
+        return [name[1:] for name in unfold(f"n[{text}]")]
+    match = _RANGE.fullmatch(text)
+    if not match or match[1].isalpha() != match[2].isalpha():
+        raise ValueError(f"[{text}] is not a range; write [001:016], [a:f] or [1:9:2]")
+    first, last, stride = match[1] or "0", match[2], int(match[3] or 1)
+    if stride == 0:
+        raise ValueError(f"[{text}] has a stride of 0")
+    span: Sequence[str]
+    if first.isalpha():
+        letters = string.ascii_letters
+        span = letters[letters.index(first) : letters.index(last) + 1 : stride]
+    else:
+        span = _numbers(first, last, stride)
+    if not span:
+        raise ValueError(f"[{text}] ends before it begins")
+    return span
+
+
+def _numbers(first: str, last: str, stride: int) -> list[str]:
+    padded = len(first) > 1 and first.startswith("0")
+    if padded and len(first) != len(last):
+        raise ValueError(f"[{first}:{last}]: with a leading zero, both ends need the same width")
+    numbers = range(int(first), int(last) + 1, stride)
+    if len(numbers) > MAX_HOSTS:
+        raise ValueError(f"[{first}:{last}] stands for more than {MAX_HOSTS:,} hosts")
+    return [str(number).zfill(len(first) if padded else 0) for number in numbers]

@@ -1,0 +1,126 @@
+"""The fabverify_* variables of one host. docs/settings.md describes each."""
+
+import math
+import re
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
+
+from fabverify.documents.schema import (
+    Band,
+    Count,
+    Environment,
+    KeyPath,
+    Lines,
+    Lowercase,
+    Names,
+    Positive,
+    Schema,
+    Seconds,
+    Text,
+    Words,
+    as_text,
+    validate,
+)
+from fabverify.documents.values import origin_within
+from fabverify.documents.variables import Variables
+from fabverify.model.benchmarks import Fabric
+from fabverify.model.errors import Origin
+from fabverify.model.units import parse_size
+from fabverify.model.versions import VersionRange
+
+PREFIX = "fabverify_"
+
+
+def _memlock(value: object) -> float:
+    text = as_text(value).strip()
+    if text.lower() in ("unlimited", "infinity", "-1"):
+        return math.inf
+    if text.isdigit():
+        # limits.conf counts KiB and systemd counts bytes.
+        raise ValueError(f"{text} needs a unit, as in {text}KiB; or write unlimited")
+    return parse_size(text)
+
+
+def _share(value: object) -> object:
+    text = as_text(value).strip()
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) *(%?)", text)
+    share = float(match[1]) / (100 if match[2] else 1) if match else None
+    if share is None or share > 1:
+        raise ValueError(f"{text!r} is not a share of the nodes; write one like 90% or 0.9")
+    return share
+
+
+def _without_repeats(names: tuple[str, ...]) -> tuple[str, ...]:
+    for index, name in enumerate(names):
+        if name in names[:index]:
+            raise ValueError(f"{name} is listed twice")
+    return names
+
+
+def _host_name(name: str) -> str:
+    if not re.fullmatch(r"[\w:][\w.:%-]*", name):
+        raise ValueError(f"{name!r} is not a host name or an address")
+    return name
+
+
+HostName = Annotated[Text, AfterValidator(_host_name)]
+Version = Annotated[VersionRange, BeforeValidator(lambda value: VersionRange(as_text(value)))]
+Devices = Annotated[Names, Field(max_length=256), AfterValidator(_without_repeats)]
+Memlock = Annotated[float, Field(allow_inf_nan=True), BeforeValidator(_memlock)]
+
+
+class BandwidthThresholds(Schema):
+    """The site's own all_reduce ranges, by stage."""
+
+    node: Band | None = None
+    pair: Band | None = None
+    all: Band | None = None
+
+
+class CheckSettings(Schema):
+    bandwidth: BandwidthThresholds = Field(
+        default_factory=BandwidthThresholds, alias="nccl.bandwidth"
+    )
+
+
+class Settings(Schema):
+    model_config = ConfigDict(alias_generator=lambda name: PREFIX + name)
+
+    # What the node should have
+    platform: Annotated[str, Lowercase] | None = None
+    gpu_count: Count | None = None
+    driver_version: Version | None = None
+    fabric: Annotated[Fabric, Lowercase] | None = None
+    rdma_devices: Devices = ()
+    rdma_rate_gbps: Positive | None = None
+    memlock: Memlock | None = None
+    checks: CheckSettings = Field(default_factory=CheckSettings)
+
+    # How benchmarks start
+    launcher: Annotated[Literal["auto", "mpirun"], Lowercase] = "auto"
+    launcher_args: Words = ()
+    mpirun: Text | None = None
+    mpi_host: HostName | None = None
+    nccl_tests_dir: Text | None = None
+    nccl_env: Environment = Field(default_factory=dict)
+    prologue: Lines = ""
+    command_prefix: Words = ()
+    job_timeout: Seconds = 300
+
+    # The run
+    nodes: Lines | None = None
+    min_coverage: Annotated[float, BeforeValidator(_share)] = 1.0
+    known_hosts: Text | None = None
+    probe_timeout: Seconds | None = None
+    root: Text = ""
+    simulated: bool = False
+
+
+def read_settings(variables: Variables) -> Settings:
+    def locate(path: KeyPath) -> Origin:
+        variable = variables.layer[str(path[0])]
+        return origin_within(variable.value, path[1:], variable.origin)
+
+    values = {name: variables[name] for name in variables if name.startswith(PREFIX)}
+    return validate(Settings, values, locate)

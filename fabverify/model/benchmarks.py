@@ -1,0 +1,51 @@
+"""What a benchmark is asked to do, and what it measured."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+Scope = Literal["node", "pair", "all"]
+Collective = Literal[
+    "all_reduce", "all_gather", "reduce_scatter", "alltoall", "broadcast", "reduce", "sendrecv"
+]
+Algorithm = Literal["ring", "tree"]
+Fabric = Literal["ib", "roce", "efa", "tcp", "none"]
+
+
+@dataclass(frozen=True, slots=True)
+class Placement:
+    """Half of an nccl-tests row: the out-of-place or the in-place figures."""
+
+    time_us: float
+    algbw: float
+    busbw: float
+    wrong: float | None  # None where the values were not checked
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    size: int
+    placements: tuple[Placement, ...]
+
+    @property
+    def busbw(self) -> float:
+        return max(placement.busbw for placement in self.placements)
+
+
+@dataclass(frozen=True, slots=True)
+class Measurement:
+    """One benchmark job, as the run record keeps it."""
+
+    stage: str
+    test: str
+    round: int
+    hosts: tuple[str, ...]
+    collective: Collective
+    algorithm: Algorithm | None
+    ranks: int
+    command: str
+    exit_status: int | None
+    seconds: float
+    rows: tuple[Row, ...]
+    networks: Mapping[str, str | None]
+    evidence: str

@@ -1,0 +1,33 @@
+"""Errors in what the user gave us. Problems on a node are results, never exceptions."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from difflib import get_close_matches
+
+
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """Where something was written: a file and line, or a command-line option."""
+
+    source: str
+    line: int | None = None
+
+    def __str__(self) -> str:
+        return self.source if self.line is None else f"{self.source}:{self.line}"
+
+
+class InputError(Exception):
+    """Bad input. It is printed without a traceback, and the exit code is 2."""
+
+    def __init__(self, origin: Origin, cause: str) -> None:
+        super().__init__(f"{origin}: {cause}")
+        self.origin = origin
+        self.cause = cause
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """The end of a message about an unknown word: the nearest known one, or a short list."""
+    choices = sorted(known)
+    if nearest := get_close_matches(word, choices, n=1):
+        return f"; did you mean {nearest[0]}?"
+    return f"; choose from {', '.join(choices)}" if 0 < len(choices) <= 12 else ""

@@ -1,0 +1,40 @@
+"""Folded host lists, such as gpu[003,007-009], as Slurm and ClusterShell write them."""
+
+import re
+from collections.abc import Iterable
+
+from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
+from ClusterShell.RangeSet import RangeSetException
+
+MAX_HOSTS = 100_000
+
+# Other characters are operators or wildcards to NodeSet.
+_FOLDABLE = re.compile(r"[A-Za-z_][\w.-]*", re.ASCII)
+_BRACKET = re.compile(r"\[([^]]*)\]")
+
+
+def fold(names: Iterable[str]) -> str:
+    unique = dict.fromkeys(names)
+    foldable = [name for name in unique if _FOLDABLE.fullmatch(name)]
+    others = [name for name in unique if not _FOLDABLE.fullmatch(name)]
+    folded = [str(NodeSet.fromlist(foldable, resolver=RESOLVER_NOGROUP))] if foldable else []
+    return ",".join(folded + others)
+
+
+def unfold(folded: str) -> list[str]:
+    """Raises ValueError for a malformed or enormous list."""
+    if _count(folded) > MAX_HOSTS:
+        raise ValueError(f"{folded} stands for more than {MAX_HOSTS:,} hosts")
+    try:
+        return list(NodeSet(folded, resolver=RESOLVER_NOGROUP))
+    except (NodeSetException, RangeSetException) as error:
+        raise ValueError(f"{folded} is not a valid host list ({error})") from None
+
+
+def _count(folded: str) -> int:
+    """An upper bound, taken before anything is expanded."""
+    total = 1
+    for ranges in _BRACKET.findall(folded):
+        spans = re.findall(r"(\d+)(?:-(\d+))?", ranges)
+        total *= sum(abs(int(last or first) - int(first)) + 1 for first, last in spans)
+    return total

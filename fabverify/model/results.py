@@ -1,0 +1,97 @@
+"""What a check concludes."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, fields
+from typing import Literal, TypeVar
+
+Status = Literal["pass", "warn", "fail", "error", "skip"]
+SkipReason = Literal[
+    "not-applicable", "no-privilege", "not-installed", "busy", "blocked", "out-of-time"
+]
+ExpectedFrom = Literal["inventory", "playbook", "profile", "peers", "model", "default"]
+
+WORST_FIRST: tuple[Status, ...] = ("fail", "error", "warn", "skip", "pass")
+PREFLIGHT = "preflight"
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    """A conclusion, before it is tied to a host and a stage.
+
+    Keep the item and the host out of `message` and `remedy`: reports fold equal findings.
+    """
+
+    status: Status
+    message: str
+    remedy: str | None = None
+    item: str | None = None
+    value: float | None = None
+    low: float | None = None
+    high: float | None = None
+    unit: str | None = None
+    expected_from: ExpectedFrom | None = None
+    skip_reason: SkipReason | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Result(Finding):
+    """A finding of one check, in one stage, about one host or about the cluster as a whole."""
+
+    check: str
+    stage: str
+    hosts: tuple[str, ...]
+    cluster_wide: bool = False
+    test: str | None = None
+    evidence: str | None = None
+    explained_by: str | None = None  # the id of the result that is its likely cause
+    undecided: bool = False  # it failed, but the fault may lie with another host
+
+    @property
+    def id(self) -> str:
+        """The same on every run, whoever the partners were."""
+        subject = "*" if self.cluster_wide else self.hosts[0]
+        return "/".join(filter(None, (self.stage, self.test, self.check, subject, self.item)))
+
+
+@dataclass(frozen=True, slots=True)
+class Culprit:
+    """Something to repair or, when not confirmed, to look into."""
+
+    kind: Literal["node", "nic", "link", "switch", "shared"]
+    hosts: tuple[str, ...]
+    item: str | None
+    confirmed: bool
+    cause: str
+
+
+_FINDING_FIELDS = tuple(field.name for field in fields(Finding))
+AnyFinding = TypeVar("AnyFinding", bound=Finding)
+
+
+def skipped(reason: SkipReason, message: str) -> Finding:
+    return Finding("skip", message, skip_reason=reason)
+
+
+def worst(findings: Iterable[AnyFinding]) -> AnyFinding:
+    return min(findings, key=lambda finding: WORST_FIRST.index(finding.status))
+
+
+def result_of(
+    finding: Finding,
+    check: str,
+    stage: str,
+    hosts: tuple[str, ...],
+    *,
+    cluster_wide: bool = False,
+    test: str | None = None,
+    evidence: str | None = None,
+) -> Result:
+    return Result(
+        *(getattr(finding, name) for name in _FINDING_FIELDS),
+        check=check,
+        stage=stage,
+        hosts=hosts,
+        cluster_wide=cluster_wide,
+        test=test,
+        evidence=evidence,
+    )

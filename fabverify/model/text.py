@@ -1,0 +1,21 @@
+"""Makes text from a node safe to print and to put in XML."""
+
+import re
+
+_ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\))")
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+
+
+def printable(text: str) -> str:
+    """Without terminal escapes or control characters, other than tab and newline."""
+    return _UNPRINTABLE.sub("", _ESCAPES.sub("", text))
+
+
+def excerpt(text: str, limit: int = 200) -> str:
+    """One short line, to quote in a message."""
+    line = " ".join(printable(text[: limit * 10]).split())
+    return line if len(line) <= limit else line[: limit - 3] + "..."
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"

@@ -1,0 +1,27 @@
+"""Sizes in bytes, read and written with their units."""
+
+import re
+
+KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
+
+_SIZE = re.compile(r"(\d+(?:\.\d+)?) *(?:([KMGT])(iB|B)?|B)?", re.IGNORECASE)
+
+
+def parse_size(text: str) -> int:
+    """GiB is 2^30 and GB is 10^9. A bare G is 2^30, as in nccl-tests."""
+    match = _SIZE.fullmatch(text.strip())
+    if not match:
+        raise ValueError(f"{text!r} is not a size; write one like 512MiB or 8GiB")
+    number, prefix, suffix = match.groups("")
+    if suffix == "b":
+        raise ValueError(f"{text!r} could mean bits or bytes; write {prefix.upper()}iB")
+    base = 1000 if suffix == "B" else 1024
+    power = "KMGT".index(prefix.upper()) + 1 if prefix else 0
+    return round(float(number) * int(base**power))
+
+
+def format_size(size: float) -> str:
+    for unit, scale in (("TiB", 1 << 40), ("GiB", GIB), ("MiB", MIB), ("KiB", KIB)):
+        if size >= scale:
+            return f"{size / scale:.4g} {unit}"
+    return f"{size:.0f} B"

@@ -1,0 +1,1 @@
+"""Parses the output of nccl-tests and the logs of NCCL. No I/O."""

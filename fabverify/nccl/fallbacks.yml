@@ -1,0 +1,32 @@
+# NCCL INFO messages that say why a host passed over RDMA. They matter only if it then chose TCP.
+# The wording is from NCCL's and aws-ofi-nccl's source.
+
+ib-disabled:
+  match: 'NCCL_IB_DISABLE set by environment to -?[1-9]'
+  cause: NCCL_IB_DISABLE is set
+  remedy: Remove NCCL_IB_DISABLE from the environment and from nccl.conf.
+
+socket-forced:
+  match: '(?i)NCCL_NET set by environment to socket'
+  cause: NCCL_NET is set to Socket
+  remedy: Remove NCCL_NET from the environment and from nccl.conf.
+
+no-verbs-library:
+  match: 'Failed to open libibverbs'
+  cause: libibverbs is missing
+  remedy: Install rdma-core (libibverbs1 and ibverbs-providers) where the job runs.
+
+ofi-failed:
+  match: 'NET/OFI .*initialization failed|NET/OFI No eligible providers'
+  cause: the libfabric plugin did not start
+  remedy: Check that `fi_info -p efa` lists the devices where the job runs.
+
+ofi-tcp:
+  match: 'NET/OFI Selected [Pp]rovider is (tcp|sockets)'
+  cause: libfabric chose its TCP provider
+  remedy: Check FI_PROVIDER, and that `fi_info` lists the fabric's provider where the job runs.
+
+no-device:
+  match: 'NET/IB : No device found'
+  cause: NCCL found no usable RDMA device
+  remedy: Check `ibv_devinfo` as the job's user, NCCL_IB_HCA and the ibverbs-providers package.

@@ -1,0 +1,1 @@
+"""Playbooks: which checks and benchmarks run on which hosts."""

@@ -1,0 +1,1 @@
+"""Runs scripts on hosts, over SSH or locally, each under a deadline."""

@@ -1,0 +1,86 @@
+"""Runs scripts on many hosts at once, with bounds on logins and on open connections."""
+
+import queue
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import closing, suppress
+from functools import partial
+
+from fabverify.model.target import Target
+from fabverify.model.text import excerpt
+from fabverify.remote.local import LocalSession
+from fabverify.remote.script import Script
+from fabverify.remote.session import Session, Trouble, UnreachableError
+from fabverify.remote.ssh import SshClient, SshSession
+from fabverify.remote.transcript import Transcript, read_transcript
+
+
+class Pool:
+    """Closing it drops every open connection, which ends whatever was started through them."""
+
+    def __init__(self, forks: int, *, accept_new_host_keys: bool = False) -> None:
+        self.forks = forks
+        self._ssh = partial(SshSession, SshClient(accept_new_host_keys=accept_new_host_keys))
+        self._logins = threading.Semaphore(forks)
+        self._lock = threading.Lock()
+        self._sessions: set[Session] = set()
+        self._closed = False
+
+    def run(
+        self, work: Sequence[tuple[Target, Script]], *, width: int, max_bytes: int
+    ) -> Iterator[tuple[int, Transcript]]:
+        """Each script's position in `work` and its transcript, as they end, `width` at a time."""
+        waiting = iter(enumerate(work))
+        ended: queue.SimpleQueue[tuple[int, Transcript]] = queue.SimpleQueue()
+
+        def worker() -> None:
+            while entry := take():
+                index, (target, script) = entry
+                ended.put((index, self._run_one(target, script, max_bytes)))
+
+        def take() -> tuple[int, tuple[Target, Script]] | None:
+            with self._lock:
+                return next(waiting, None)
+
+        # Daemon threads, unlike an executor's, cannot hold up the exit after Ctrl-C.
+        for _ in range(min(width, len(work))):
+            threading.Thread(target=worker, daemon=True).start()
+        for _ in work:
+            yield _wait_for(ended)
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            sessions = list(self._sessions)
+        for session in sessions:
+            session.close()
+
+    def _run_one(self, target: Target, script: Script, max_bytes: int) -> Transcript:
+        session: Session = LocalSession() if target.local else self._ssh(target)
+        try:
+            with closing(session):
+                with self._logins:
+                    self._admit(session)
+                    session.start(script.text.encode())
+                return read_transcript(session, script, max_bytes)
+        except UnreachableError as error:
+            return Transcript({}, trouble=error.trouble)
+        except Exception as error:  # whatever one host provokes must not cost the others
+            message = f"the connection failed: {type(error).__name__}: {excerpt(str(error))}"
+            return Transcript({}, trouble=Trouble(message, "Try it by hand: ssh -v HOST true"))
+        finally:
+            with self._lock:
+                self._sessions.discard(session)
+
+    def _admit(self, session: Session) -> None:
+        with self._lock:
+            if self._closed:
+                raise UnreachableError("the run was stopped", "Run it again.")
+            self._sessions.add(session)
+
+
+def _wait_for(ended: queue.SimpleQueue[tuple[int, Transcript]]) -> tuple[int, Transcript]:
+    """Wakes now and then, since Python handles a signal only when its main thread runs."""
+    while True:
+        with suppress(queue.Empty):
+            return ended.get(timeout=0.5)

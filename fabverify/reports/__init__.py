@@ -1,0 +1,1 @@
+"""Renders a run record. Each format reads the record and nothing else."""

@@ -1,0 +1,71 @@
+"""junit.xml. In Jenkins the tree reads stage, then host, then check."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from xml.etree import ElementTree
+
+from junit_xml import TestCase, TestSuite
+
+from fabverify.model.hostlist import fold
+from fabverify.model.record import RunRecord
+from fabverify.model.results import Result
+from fabverify.model.text import printable
+
+
+def junit(record: RunRecord) -> Iterator[str]:
+    """Suite by suite: as one document, a large cluster would take about 1 GB."""
+    counts = Counter(record.counts_as(result) for result in record.results)
+    name = "fabverify (SIMULATED)" if record.simulated else "fabverify"
+    yield '<?xml version="1.0" encoding="UTF-8"?>\n'
+    yield (
+        f'<testsuites name="{name}" tests="{counts.total()}" failures="{counts["fail"]}" '
+        f'errors="{counts["error"]}" time="{record.seconds:.3f}">\n'
+    )
+    suites: defaultdict[str, list[Result]] = defaultdict(list)
+    for result in record.results:
+        suites[_classname(result)].append(result)
+    for classname, results in suites.items():
+        cases = [_case(classname, result, record) for result in results]
+        element = TestSuite(classname, cases, timestamp=record.started[:19]).build_xml_doc()
+        del element.attrib["disabled"]  # junit-xml always writes it, and junit-10.xsd forbids it
+        ElementTree.indent(element)
+        yield printable(ElementTree.tostring(element, encoding="unicode")) + "\n"
+    yield "</testsuites>\n"
+
+
+def _classname(result: Result) -> str:
+    # Jenkins splits a class name at its last dot, so the host must have none.
+    host = "cluster" if result.cluster_wide else result.hosts[0].replace(".", "_")
+    return f"fabverify.{result.stage}.{host}"
+
+
+def _case(classname: str, result: Result, record: RunRecord) -> TestCase:
+    case = TestCase(" ".join(filter(None, (result.check, result.test, result.item))), classname)
+    hosts = fold(result.hosts) if result.cluster_wide else result.hosts[0]
+    subject = " ".join(filter(None, ("SIMULATED" * record.simulated, hosts, result.item)))
+    message = f"{subject}: {result.message}" if subject else result.message
+    details = "\n".join([message, *_details(result)])
+    with_remedy = ". ".join(filter(None, (message, result.remedy)))
+    match record.counts_as(result):
+        case "fail":
+            case.add_failure_info(with_remedy, details, result.check)
+        case "error":
+            case.add_error_info(with_remedy, details, result.check)
+        case "skip":
+            case.add_skipped_info(f"{result.skip_reason}: {message}")
+        case "warn":
+            case.stdout = f"WARNING: {details}"
+        case "pass":
+            case.stdout = message
+    return case
+
+
+def _details(result: Result) -> Iterator[str]:
+    for label, text in (
+        ("Remedy", result.remedy),
+        ("Likely cause", result.explained_by),
+        ("Expected value from", result.expected_from),
+        ("Evidence", result.evidence),
+    ):
+        if text:
+            yield f"{label}: {text}"

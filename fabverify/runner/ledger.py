@@ -1,0 +1,95 @@
+"""What a run has learnt so far. It can become a run record at any moment."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import replace
+
+from fabverify.diagnosis.culprits import culprits_of, link_causes
+from fabverify.facts.node import NodeFacts
+from fabverify.model.benchmarks import Measurement
+from fabverify.model.plain import plain
+from fabverify.model.record import Coverage, RunRecord, Stop, completeness
+from fabverify.model.results import Finding, Result, worst
+from fabverify.model.secrets import Redactor
+from fabverify.model.text import printable
+from fabverify.runner.plan import Plan
+from fabverify.stages.eligibility import FAILED_EARLIER, NOT_STARTED
+from fabverify.stages.stage import Stage
+from fabverify.stages.verdicts import StageReport
+
+
+class Ledger:
+    """Everything that enters is cleaned of secrets and terminal escapes."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.redact = Redactor(plan.secrets)
+        self.sidelined: dict[str, Finding] = {}  # who sits out all further benchmarks, and why
+        self._plan = plan
+        self._results: dict[str, Result] = {}
+        self._measurements: list[Measurement] = []
+        self._facts: dict[str, object] = {}
+        self._measured: set[str] = set()
+        self._left_out: set[str] = set()
+
+    def add(self, results: Iterable[Result]) -> None:
+        """A check that runs twice on a host keeps its worse result."""
+        for result in results:
+            cleaned = self._cleaned(result)
+            earlier = self._results.get(cleaned.id)
+            self._results[cleaned.id] = worst([earlier, cleaned]) if earlier else cleaned
+
+    def add_facts(self, host: str, facts: NodeFacts) -> None:
+        self._facts[host] = plain(facts, self._clean)
+
+    def add_measurement(self, measurement: Measurement) -> None:
+        self._measurements.append(replace(measurement, command=self.redact(measurement.command)))
+
+    def add_stage(self, report: StageReport) -> None:
+        self.add(report.results)
+        self._measured |= report.measured
+        # A node that sits out after failing has had its benchmarks; one that is busy has not.
+        self._left_out.update(
+            result.hosts[0]
+            for result in report.results
+            if result.skip_reason not in (None, "not-applicable")
+            and result.hosts[0] not in report.measured
+            and result.message != FAILED_EARLIER.message
+        )
+        self.sidelined |= dict.fromkeys(report.failed, FAILED_EARLIER)
+        self.sidelined |= dict.fromkeys(report.unstartable, NOT_STARTED)
+
+    def leave_out(self, hosts: Iterable[str]) -> None:
+        self._left_out.update(hosts)
+
+    def record(self, heading: RunRecord, seconds: float, stop: Stop | None) -> RunRecord:
+        results, coverage = link_causes(list(self._results.values())), self._coverage()
+        return replace(
+            heading,
+            seconds=seconds,
+            simulated=any(node.settings.simulated for node in self._plan.nodes.values()),
+            stop=stop,
+            coverage=coverage,
+            results=(*results, self._cleaned(completeness(results, coverage, stop))),
+            culprits=tuple(culprits_of(results)),
+            measurements=tuple(self._measurements),
+            facts=self._facts,
+        )
+
+    def _coverage(self) -> Coverage:
+        nodes = self._plan.nodes
+        tasks = [task for play in self._plan.plays for task in play.tasks]
+        due = {host for task in tasks if isinstance(task.action, Stage) for host in task.hosts}
+        share = max((nodes[host].settings.min_coverage for host in due), default=0)
+        # Rounding first keeps 0.7 * 10 from becoming 8.
+        required = max(1, math.ceil(round(share * len(due), 6))) if due else 0
+        return Coverage(len(nodes), len(self._measured - self._left_out), required)
+
+    def _clean(self, text: str) -> str:
+        return self.redact(printable(text))
+
+    def _cleaned(self, result: Result) -> Result:
+        message, remedy = self._clean(result.message), result.remedy and self._clean(result.remedy)
+        item = result.item and printable(result.item)
+        if (message, remedy, item) == (result.message, result.remedy, result.item):
+            return result
+        return replace(result, message=message, remedy=remedy, item=item)

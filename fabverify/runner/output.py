@@ -1,0 +1,80 @@
+"""The folder that a run writes: its reports and its evidence."""
+
+import itertools
+import shutil
+from datetime import datetime
+from pathlib import Path
+from urllib.parse import quote
+
+from fabverify.model.errors import InputError, Origin
+from fabverify.model.record import RunRecord
+from fabverify.model.secrets import Redactor
+from fabverify.remote.script import Script
+from fabverify.remote.transcript import Transcript
+from fabverify.reports.files import replace_file
+from fabverify.reports.html import html
+from fabverify.reports.json_report import json_report
+from fabverify.reports.junit import junit
+
+RUNS = Path("fabverify-runs")
+_EVIDENCE = "evidence"
+_OURS = ".written-by-fabverify"
+
+
+class Output:
+    def __init__(self, folder: Path | None, junit_copy: Path | None) -> None:
+        self.folder = folder or _new_folder()
+        self._junit_files = [*filter(None, [junit_copy]), self.folder / "junit.xml"]
+
+    def write_reports(self, record: RunRecord) -> None:
+        """Tries every file before it raises, so that one bad path leaves no other one stale."""
+        files = [(path, junit) for path in self._junit_files]
+        files += [(self.folder / "report.json", json_report), (self.folder / "report.html", html)]
+        errors = []
+        for path, render in files:
+            try:
+                replace_file(path, render(record))
+            except InputError as error:
+                errors.append(error)
+        if errors:
+            raise errors[0]
+
+    def clear_evidence(self) -> None:
+        """Removes an earlier run's evidence, but never a folder of the user's own."""
+        evidence = self.folder / _EVIDENCE
+        if (evidence / _OURS).exists():
+            shutil.rmtree(evidence, ignore_errors=True)
+        if not evidence.exists():
+            replace_file(evidence / _OURS, [])
+
+    def save_evidence(
+        self, kind: str, name: str, script: Script, transcript: Transcript, redact: Redactor
+    ) -> str:
+        """The one way in which a node's output reaches the disk. Returns the relative path."""
+        parts = []
+        for step in script.steps:
+            if reply := transcript.replies.get(step.name):
+                # Probes are the same everywhere; a benchmark's command is worth having at hand.
+                command = "" if step.merge_stderr else f"$ {step.command}\n"
+                parts.append(f"=== {step.name} (exit {reply.status})\n{command}{reply.output}\n")
+        if transcript.stderr.strip():
+            parts.append(f"=== stderr\n{transcript.stderr}\n")
+        if transcript.trouble:
+            parts.append(f"=== connection\n{transcript.trouble.message}\n")
+        path = f"{_EVIDENCE}/{kind}/{quote(name, safe='')[:200]}.txt"
+        replace_file(self.folder / path, map(redact, parts))
+        return path
+
+
+def _new_folder() -> Path:
+    stamp = datetime.now().strftime("%Y%m%d-%H%M%S")
+    for name in itertools.chain([stamp], (f"{stamp}-{n}" for n in itertools.count(2))):
+        try:
+            (RUNS / name).mkdir(parents=True)
+        except OSError as error:
+            if not (RUNS / name).exists():
+                cause = f"cannot create a folder in it: {error.strerror}; choose one with --output"
+                raise InputError(Origin(str(RUNS)), cause) from None
+        else:
+            break
+    return RUNS / name

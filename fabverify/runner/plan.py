@@ -1,0 +1,138 @@
+"""Resolves the playbook against the inventory, so that bad input is found before any login."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from fabverify.checks.catalog import checks_matching
+from fabverify.checks.check import Check
+from fabverify.documents.schema import validate
+from fabverify.documents.values import origin_within
+from fabverify.documents.variables import Variable, Variables
+from fabverify.inventory.listing import secrets_in
+from fabverify.inventory.nodes import Node, ignored_ssh_arguments
+from fabverify.inventory.patterns import select
+from fabverify.inventory.store import HostVars
+from fabverify.model.errors import InputError, Origin, suggestion
+from fabverify.playbook.modules import Nccl
+from fabverify.playbook.plays import Play, Task
+from fabverify.playbook.reader import find_playbook, read_playbook
+from fabverify.runner.options import RunOptions
+from fabverify.runner.site import read_site
+from fabverify.stages.stage import Stage
+
+_SPECIAL_TAGS = {"all", "always", "never", "tagged", "untagged"}
+
+
+@dataclass(frozen=True, slots=True)
+class PlannedTask:
+    name: str
+    action: tuple[Check, ...] | Stage
+    hosts: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class PlannedPlay:
+    nodes: tuple[Node, ...]
+    tasks: tuple[PlannedTask, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    plays: tuple[PlannedPlay, ...] = ()
+    secrets: frozenset[str] = frozenset()
+    notices: tuple[str, ...] = ()
+
+    @property
+    def nodes(self) -> dict[str, Node]:
+        return {node.name: node for play in self.plays for node in play.nodes}
+
+
+def make_plan(options: RunOptions) -> Plan:
+    site, plays = read_site(options), read_playbook(find_playbook(options.playbook))
+    _refuse_unknown_tags(options, plays)
+    planned = []
+    secrets: set[str] = set()
+    notices: dict[str, None] = {}
+    tests: Counter[tuple[str, str]] = Counter()
+    for play in plays:
+        hostvars = site.hostvars(play.variables)
+        pattern = ",".join(_texts(play.hosts, hostvars[site.hosts[0]]))
+        nodes = site.nodes(hostvars, select(site.inventory, pattern, play.hosts.origin))
+        for node in nodes:
+            secrets.update(secrets_in(hostvars[node.name]))
+            notices |= dict.fromkeys(ignored_ssh_arguments(hostvars[node.name]))
+        if nodes:
+            tasks = _tasks(play, [node.name for node in nodes], hostvars, options, tests)
+            planned.append(PlannedPlay(tuple(nodes), tuple(tasks)))
+    if not planned:
+        raise InputError(plays[0].hosts.origin, "no GPU node matches the plays' hosts and --limit")
+    return Plan(tuple(planned), frozenset(secrets), tuple(notices))
+
+
+def _refuse_unknown_tags(options: RunOptions, plays: Iterable[Play]) -> None:
+    """A mistyped tag would quietly leave checks out."""
+    known = {tag for play in plays for task in play.tasks for tag in task.tags}
+    for tag in sorted(options.tags - known - _SPECIAL_TAGS):
+        raise InputError(Origin("--tags"), f"no task has the tag {tag}{suggestion(tag, known)}")
+
+
+def _tasks(
+    play: Play,
+    hosts: Sequence[str],
+    hostvars: HostVars,
+    options: RunOptions,
+    tests: Counter[tuple[str, str]],
+) -> Iterator[PlannedTask]:
+    for task in play.tasks:
+        if not task.is_chosen(options.tags, options.skip_tags):
+            continue
+        chosen = [
+            host
+            for host in hosts
+            if all(hostvars[host].holds(when.value, when.origin) for when in task.conditions)
+        ]
+        if task.module == "check":
+            yield from _check_tasks(task, chosen, hostvars)
+        else:
+            yield from _nccl_tasks(task, chosen, hostvars, tests)
+
+
+def _check_tasks(task: Task, hosts: Sequence[str], hostvars: HostVars) -> Iterator[PlannedTask]:
+    by_patterns: dict[tuple[str, ...], list[str]] = {}
+    for host in hosts:
+        texts = _texts(task.arguments, hostvars[host])
+        patterns = tuple(word for text in texts for word in text.replace(",", " ").split())
+        by_patterns.setdefault(patterns, []).append(host)
+    for patterns, alike in by_patterns.items():
+        try:
+            yield PlannedTask(task.name, checks_matching(patterns), tuple(alike))
+        except ValueError as error:
+            raise InputError(task.arguments.origin, str(error)) from None
+
+
+def _nccl_tasks(
+    task: Task, hosts: Sequence[str], hostvars: HostVars, tests: Counter[tuple[str, str]]
+) -> Iterator[PlannedTask]:
+    """Hosts for which the arguments come out differently run apart."""
+    written = task.arguments
+    locate = partial(origin_within, written.value, fallback=written.origin)
+    by_arguments: dict[str, tuple[object, list[str]]] = {}
+    for host in hosts:
+        arguments = hostvars[host].render(written.value, written.origin)
+        by_arguments.setdefault(repr(arguments), (arguments, []))[1].append(host)
+    for arguments, alike in by_arguments.values():
+        benchmark = validate(Nccl, {} if arguments is None else arguments, locate)
+        tests[benchmark.scope, benchmark.label] += 1
+        repeat = tests[benchmark.scope, benchmark.label]
+        test = benchmark.label if repeat == 1 else f"{benchmark.label}-{repeat}"
+        yield PlannedTask(task.name, Stage(test, benchmark), tuple(alike))
+
+
+def _texts(field: Variable, variables: Variables) -> list[str]:
+    value = variables.render(field.value, field.origin)
+    values = value if isinstance(value, list) else [value]
+    if not values or not all(isinstance(item, str | int) and item != "" for item in values):
+        raise InputError(field.origin, "expected a name or a list of names")
+    return [str(item) for item in values]

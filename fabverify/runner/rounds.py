@@ -1,0 +1,102 @@
+"""Runs one benchmark stage, round by round."""
+
+from collections.abc import Mapping, Sequence
+
+from fabverify.diagnosis.planner import MAX_ROUNDS, next_round
+from fabverify.diagnosis.trials import Group, Trial
+from fabverify.facts.gpu import GPUS
+from fabverify.facts.node import collection_script
+from fabverify.model.results import Finding
+from fabverify.runner.fleet import Errand, Fleet
+from fabverify.runner.ledger import Ledger
+from fabverify.runner.plan import PlannedTask
+from fabverify.runner.survey import Surveyed
+from fabverify.stages.eligibility import changed_since_survey, lacking, not_applicable, unfit
+from fabverify.stages.judging import judge_job, script_for
+from fabverify.stages.mpirun import job_for
+from fabverify.stages.stage import Stage
+from fabverify.stages.verdicts import stage_report
+
+
+class StageRun:
+    def __init__(
+        self,
+        task: PlannedTask,
+        stage: Stage,
+        nodes: Mapping[str, Surveyed],
+        fleet: Fleet,
+        ledger: Ledger,
+    ) -> None:
+        self._task = task
+        self._stage = stage
+        self._nodes = {host: nodes[host] for host in task.hosts if host in nodes}
+        self._fleet = fleet
+        self._ledger = ledger
+        self._absent = {host: why for host in self._nodes if (why := self._excuse(host))}
+        self._trials: list[Trial] = []
+
+    def run(self) -> None:
+        for number in range(1, MAX_ROUNDS + 1):
+            if not (groups := self._idle_groups(number)):
+                break
+            self._run_round(number, groups)
+        self._ledger.leave_out(host for host in self._task.hosts if host not in self._nodes)
+        report = stage_report(self._stage, list(self._nodes), self._absent, self._trials)
+        self._ledger.add_stage(report)
+
+    def _excuse(self, host: str) -> Finding | None:
+        node = self._nodes[host].subject
+        return (
+            not_applicable(self._stage, node, len(self._task.hosts))
+            or self._ledger.sidelined.get(host)
+            or unfit(node.facts.gpus)
+            or lacking(self._stage, node)
+        )
+
+    def _idle_groups(self, number: int) -> list[Group]:
+        """The next round, planned again for as long as one of its nodes turns out to be in use."""
+        seen_idle: set[str] = set()
+        while True:
+            free = [host for host in self._nodes if host not in self._absent]
+            groups = next_round(self._stage.benchmark.scope, free, self._trials)
+            unseen = [host for group in groups for host in group if host not in seen_idle]
+            if not unseen:
+                return groups
+            self._look_for_other_users(unseen, number)
+            seen_idle.update(unseen)
+
+    def _look_for_other_users(self, hosts: Sequence[str], number: int) -> None:
+        errands = [
+            Errand(host, node.target, collection_script(node.subject.settings, [GPUS]))
+            for host, node in ((host, self._nodes[host]) for host in hosts)
+        ]
+        for answer in self._fleet.probe(None, f"{self._folder(number)}/idle", errands):
+            host = answer.label
+            if why := changed_since_survey(self._nodes[host].subject, answer.transcript):
+                self._absent[host] = why
+                if why.status == "skip":
+                    self._ledger.sidelined[host] = why
+
+    def _run_round(self, number: int, groups: Sequence[Group]) -> None:
+        addresses = {host: node.target.address for host, node in self._nodes.items()}
+        jobs = {
+            group[0]: job_for(
+                self._stage.benchmark, [self._nodes[host].subject for host in group], addresses
+            )
+            for group in groups
+        }
+        errands = [Errand(h, self._nodes[h].target, script_for(job)) for h, job in jobs.items()]
+        title = self._task.name if number == 1 else f"{self._task.name}, round {number}"
+        judged = {
+            answer.label: judge_job(
+                self._stage, number, jobs[answer.label], answer.transcript, answer.evidence
+            )
+            for answer in self._fleet.launch(title, self._folder(number), errands)
+        }
+        # In the planned order, so that the next round does not depend on who finished first.
+        for trial, measurement in (judged[host] for host in jobs):
+            self._trials.append(trial)
+            self._ledger.add_measurement(measurement)
+
+    def _folder(self, number: int) -> str:
+        return f"{self._stage.name}-{self._stage.test}/round-{number}"

@@ -1,0 +1,69 @@
+"""A whole run, from the first "did not finish" report to the last."""
+
+import time
+import traceback
+from contextlib import closing
+from datetime import datetime
+from pathlib import Path
+
+from fabverify.inventory.nodes import Node
+from fabverify.model.errors import InputError
+from fabverify.model.record import RunRecord, Stop
+from fabverify.remote.pool import Pool
+from fabverify.runner.fleet import Fleet
+from fabverify.runner.ledger import Ledger
+from fabverify.runner.options import RunOptions
+from fabverify.runner.output import Output
+from fabverify.runner.plan import Plan, make_plan
+from fabverify.runner.progress import Progress
+from fabverify.runner.rounds import StageRun
+from fabverify.runner.signals import Interrupted, Signals
+from fabverify.runner.survey import Surveyed, run_checks, survey
+from fabverify.stages.stage import Stage
+
+_UNFINISHED = Stop("it is still running, or it was killed")
+
+
+def run(options: RunOptions, progress: Progress) -> tuple[RunRecord, Path]:
+    """The record and its folder. However the run ends, the reports there are whole and current."""
+    began = time.monotonic()
+    started = datetime.now().astimezone().isoformat(timespec="seconds")
+    heading = RunRecord(str(options.inventory), options.playbook, started, strict=options.strict)
+    ledger, stop = Ledger(Plan()), None
+    with Signals() as signals:
+        output = Output(options.output, options.junit)
+        try:
+            output.write_reports(ledger.record(heading, 0, _UNFINISHED))
+            output.clear_evidence()
+            with signals.allowed():
+                plan = make_plan(options)
+                ledger = Ledger(plan)
+            pool = Pool(options.forks, accept_new_host_keys=options.accept_new_host_keys)
+            with closing(pool), signals.allowed():
+                _play(plan, Fleet(pool, output, progress, ledger.redact), ledger)
+        except Interrupted as interruption:
+            stop = Stop(f"stopped by {interruption}", signal=interruption.number)
+        except InputError as error:
+            stop = Stop(ledger.redact(str(error)), bad_input=True)
+        except Exception as error:  # a bug must not pass for a failed cluster, which is exit 1
+            progress.say(ledger.redact(traceback.format_exc()))
+            stop = Stop(f"a bug in fabverify: {error!r}")
+        record = ledger.record(heading, time.monotonic() - began, stop)
+        output.write_reports(record)
+    return record, output.folder
+
+
+def _play(plan: Plan, fleet: Fleet, ledger: Ledger) -> None:
+    for notice in plan.notices:
+        fleet.progress.say(f"note: {notice}")
+    surveyed: tuple[Node, ...] = ()
+    nodes: dict[str, Surveyed] = {}
+    for number, play in enumerate(plan.plays, 1):
+        if play.tasks and play.nodes != surveyed:
+            folder = "facts" if not surveyed else f"facts-play-{number}"
+            surveyed, nodes = play.nodes, survey(play.nodes, folder, fleet, ledger)
+        for task in play.tasks:
+            if isinstance(task.action, Stage):
+                StageRun(task, task.action, nodes, fleet, ledger).run()
+            else:
+                run_checks(task.action, (nodes[h] for h in task.hosts if h in nodes), ledger)

@@ -1,0 +1,55 @@
+"""The inventory together with the command line: which hosts, with which variables."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from fabverify.documents.variables import Layer, Variable
+from fabverify.hardware.profiles import platforms
+from fabverify.inventory.extra_vars import read_extra_vars
+from fabverify.inventory.nodes import Node, gpu_nodes, read_node
+from fabverify.inventory.patterns import read_limit, select
+from fabverify.inventory.reader import read_inventory
+from fabverify.inventory.store import HostVars, Inventory
+from fabverify.model.errors import InputError, Origin, suggestion
+from fabverify.runner.options import RunOptions
+
+
+@dataclass(frozen=True, slots=True)
+class Site:
+    inventory: Inventory
+    hosts: tuple[str, ...]  # those that --limit leaves
+    flags: Layer
+    extra_vars: Layer
+
+    def hostvars(self, play_variables: Layer) -> HostVars:
+        """As in Ansible, flags such as -u rank below everything, and -e above everything."""
+        return HostVars(self.inventory, self.flags, {**play_variables, **self.extra_vars})
+
+    def nodes(self, hostvars: HostVars, among: Iterable[str]) -> list[Node]:
+        allowed = set(self.hosts)
+        names = gpu_nodes(self.inventory, hostvars, (host for host in among if host in allowed))
+        nodes = [read_node(name, hostvars[name]) for name in names]
+        for node in nodes:
+            if (platform := node.settings.platform) and platform not in platforms():
+                origin = hostvars[node.name].layer["fabverify_platform"].origin
+                cause = f"no platform is named {platform}{suggestion(platform, platforms())}"
+                raise InputError(origin, f"fabverify_platform: {cause}")
+        return nodes
+
+
+def read_site(options: RunOptions) -> Site:
+    inventory = read_inventory(options.inventory)
+    pattern = "all" if options.limit is None else read_limit(options.limit)
+    hosts = select(inventory, pattern, Origin("--limit"))
+    if not hosts:
+        raise InputError(Origin("--limit"), "it leaves no host")
+    flags = {
+        name: Variable(value, Origin(flag))
+        for name, flag, value in (
+            ("ansible_user", "--user", options.user),
+            ("ansible_private_key_file", "--private-key", options.private_key),
+            ("ansible_timeout", "--timeout", options.timeout),
+        )
+        if value is not None
+    }
+    return Site(inventory, tuple(hosts), flags, read_extra_vars(options.extra_vars))

@@ -1,0 +1,1 @@
+"""A benchmark stage: who takes part, the command, and the verdicts. No I/O."""

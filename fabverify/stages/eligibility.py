@@ -1,0 +1,54 @@
+"""Why a node cannot take part in a benchmark."""
+
+from fabverify.checks.check import Subject
+from fabverify.checks.tools import missing_binary, missing_mpirun
+from fabverify.facts.gpu import GPUS, GpuReport
+from fabverify.facts.node import parse_fact
+from fabverify.facts.probe import Unknown, known, need
+from fabverify.model.results import Finding, skipped
+from fabverify.remote.transcript import Transcript
+from fabverify.stages.stage import Stage
+
+FAILED_EARLIER = skipped("blocked", "sat out after failing an earlier stage")
+NOT_STARTED = skipped("blocked", "the benchmark could not be started")
+NO_PARTNER = skipped("blocked", "no other node was fit to partner it")
+
+
+def not_applicable(stage: Stage, node: Subject, nodes_in_task: int) -> Finding | None:
+    if stage.name == "node":
+        return None
+    if nodes_in_task < 2:
+        return skipped("not-applicable", "the network cannot be tested with one node")
+    if node.settings.fabric == "none":
+        return skipped("not-applicable", "fabverify_fabric is none")
+    return None
+
+
+def unfit(gpus: GpuReport | Unknown) -> Finding | None:
+    if isinstance(gpus, Unknown) or not gpus.gpus or gpus.lost:
+        return skipped("blocked", "no working GPUs to test")
+    if user := gpus.in_use_by:
+        return skipped("busy", f"its GPUs are in use by {user}")
+    return None
+
+
+def changed_since_survey(node: Subject, second_look: Transcript) -> Finding | None:
+    """A node that has become busy is a skip. One that has broken is news, and so an `error`."""
+    gpus = parse_fact(GPUS, second_look.replies)
+    if trouble := second_look.trouble:
+        return Finding("error", f"lost during the run: {trouble.message}", trouble.remedy)
+    if isinstance(gpus, Unknown):
+        return Finding("error", f"since the run began, {gpus.unknown}", gpus.remedy)
+    if len(gpus.gpus) < len(need(node.facts.gpus).gpus):
+        return Finding("error", "a GPU vanished during the run", "Look in dmesg for Xid 79.")
+    return unfit(gpus)
+
+
+def lacking(stage: Stage, node: Subject) -> Finding | None:
+    """An `error` that says what must be installed."""
+    if not known(node.facts.hostname):
+        return Finding("error", "the node's host name is unknown", "Check `uname -n`.")
+    needs_mpirun = stage.name != "node"
+    return missing_binary(node, stage.benchmark.collective) or (
+        missing_mpirun(node) if needs_mpirun else None
+    )

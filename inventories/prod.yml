@@ -1,0 +1,39 @@
+# An example: 16 HGX H100 nodes on InfiniBand. Copy it and change the names.
+#
+#   fabverify inventory inventories/prod.yml     # what it resolves to
+#   fabverify run inventories/prod.yml           # on a first visit, add --accept-new-host-keys
+#
+# This is an ordinary Ansible inventory. Every fabverify_* setting is optional, but a declared value
+# is verified, while an undeclared one is only compared between nodes. See docs/settings.md.
+all:
+  vars:
+    ansible_user: ops                         # the account that jobs run as; root is not needed
+    fabverify_known_hosts: ~/.ssh/known_hosts
+
+  children:
+    gpu:
+      hosts:
+        gpu[001:016]:
+      vars:
+        # What each node should have
+        fabverify_platform: hgx-h100          # a profile; the lines below override it
+        fabverify_gpu_count: 8
+        fabverify_driver_version: ">=550.90"
+        fabverify_fabric: ib                  # ib, roce, efa, tcp or none
+        # The compute NICs in rail order, by name or PCI address. Others are left alone.
+        fabverify_rdma_devices: [mlx5_0, mlx5_3, mlx5_4, mlx5_5, mlx5_6, mlx5_9, mlx5_10, mlx5_11]
+        fabverify_rdma_rate_gbps: 400
+        fabverify_memlock: unlimited          # or a least size, such as 64GiB
+
+        # How the benchmarks start. The nodes need Open MPI, nccl-tests built with MPI=1, and SSH
+        # among themselves without a password.
+        fabverify_launcher: auto
+        fabverify_nccl_tests_dir: /opt/nccl-tests/build
+        fabverify_nccl_env: {NCCL_SOCKET_IFNAME: bond0}
+        # fabverify_prologue: module load openmpi nccl
+        # fabverify_launcher_args: --mca btl_tcp_if_include bond0
+        # fabverify_command_prefix: apptainer exec --nv /images/nccl-tests.sif
+
+        # The expected bandwidth follows from the hardware. To set your own, in GB/s:
+        # fabverify_checks:
+        #   nccl.bandwidth: {node: 460, pair: 350, all: 340}

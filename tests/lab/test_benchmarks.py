@@ -1,0 +1,135 @@
+"""Staged benchmarks through real Open MPI."""
+
+import json
+import signal
+
+import pytest
+
+from tests.lab.lab import HOSTS, write
+from tests.support import Outcome
+
+pytestmark = pytest.mark.lab
+
+TWO = ("-l", "gpu[001-002]")
+FOUR = ("-l", "gpu[001-004]")
+
+
+def test_the_example_inventory_passes_on_a_healthy_cluster(lab, tmp_path):
+    run = lab.run(tmp_path)
+
+    assert (run.code, run.problems) == (0, []), run.text
+    assert run.report["coverage"] == {"nodes": 16, "benchmarked": 16, "required": 16}
+    jobs = [(m["stage"], len(m["hosts"]), m["ranks"]) for m in run.report["measurements"]]
+    assert jobs == [("node", 1, 8)] * 16 + [("pair", 2, 16)] * 8 + [("all", 16, 128)]
+    assert run.hosts_with("nccl.transport", "pass") == HOSTS
+    assert run.junit_is_green
+
+
+def test_faulty_nodes_are_named_and_the_rest_run_together(lab, open_mpi, tmp_path):
+    lab.behave("gpu002", "socket")
+    lab.behave("gpu003", "slow")
+    lab.behave("gpu007", "wrong")
+
+    run = lab.run(tmp_path, "-l", "gpu[001-007]", *open_mpi)
+
+    assert run.code == 1, run.text
+    assert run.accused == run.hosts_with(None, "fail") == ["gpu002", "gpu003", "gpu007"]
+    assert run.hosts_with("nccl.transport", "fail") == ["gpu002"]
+    assert run.report["measurements"][-1]["hosts"] == ["gpu001", "gpu004", "gpu005", "gpu006"]
+
+
+def test_no_ssh_between_nodes_is_one_error(lab, open_mpi, tmp_path):
+    write(lab.folder / "authorized_keys", lab.controller_key)
+
+    run = lab.run(tmp_path, *FOUR, *open_mpi)
+
+    [error] = run.problems
+    assert (run.code, error["hosts"]) == (3, HOSTS[:4])
+    assert "cannot log in" in error["message"]
+    assert "copies no keys" in error["remedy"]
+
+
+def test_a_missing_binary_is_one_error(lab, tmp_path):
+    run = lab.run(tmp_path, "-e", "fabverify_nccl_tests_dir=/opt/nowhere")
+
+    [error] = run.problems
+    assert (run.code, error["hosts"], run.report["measurements"]) == (3, HOSTS, [])
+    assert "all_reduce_perf not found in /opt/nowhere" in error["message"]
+
+
+def test_a_build_without_mpi_never_passes(lab, tmp_path):
+    run = lab.run(tmp_path, *TWO, "-e", "fabverify_nccl_tests_dir=/opt/without-mpi")
+
+    [error] = run.problems
+    assert (run.code, error["stage"]) == (3, "pair")
+    assert "MPI=1" in error["remedy"]
+
+
+def test_a_hung_job_is_stopped_at_its_deadline(lab, open_mpi, tmp_path):
+    lab.behave("gpu002", "hang")
+
+    run = lab.run(tmp_path, *TWO, "-t", "pair", "-e", "fabverify_job_timeout=8", *open_mpi)
+
+    assert run.code == 1, run.text
+    assert all("hung before any result" in r["message"] for r in run.results("nccl.run"))
+    assert run.accused == []  # with two nodes there is no telling which
+
+
+def test_a_killed_rank_is_a_failure_and_not_a_timeout(lab, open_mpi, tmp_path):
+    lab.behave("gpu002", "die")
+
+    run = lab.run(tmp_path, *FOUR, "-t", "pair", *open_mpi)
+
+    [failure] = run.problems
+    assert (run.code, run.accused) == (1, ["gpu002"])
+    assert "killed by a signal" in failure["message"]
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_stopping_the_controller_ends_the_ranks_and_leaves_a_red_report(lab, tmp_path, stop):
+    (tmp_path / "junit.xml").write_text("<testsuites/>")  # last night's green
+    lab.behave("gpu001", "hang")
+    process = lab.start(tmp_path, *FOUR, "-t", "cluster")
+    binary = "/opt/nccl-tests/build/all_reduce_perf"
+    lab.wait_until(lambda: sum(p.startswith(binary) for p in lab.processes_of_ops()) == 32)
+
+    process.send_signal(stop)
+    text, _ = process.communicate()
+    run = Outcome(process.returncode, text, tmp_path)
+
+    killed = stop == signal.SIGKILL
+    assert run.code == (-stop if killed else 128 + stop)
+    assert run.report["verdict"] == ("incomplete" if killed else "interrupted")
+    assert not run.junit_is_green
+
+
+def test_prologue_prefix_and_settings_reach_every_rank_as_text(lab, open_mpi, tmp_path):
+    note = """a b,c "d" 'e' $(touch /tmp/x) `id` : ; \\"""
+    settings = {
+        "fabverify_prologue": 'echo chatter\n[[ -n $HOME ]] && export FROM_PROLOGUE="$(uname -n)"',
+        "fabverify_command_prefix": ["sh", "-c", 'echo "prefix $FROM_PROLOGUE" >&2; exec "$@"', "-"],
+        "fabverify_launcher_args": "--mca plm_rsh_args '-o ConnectTimeout=20'",
+        "fabverify_nccl_env": {"NCCL_LAB_NOTE": note + " {{ inventory_hostname }}"},
+    }
+
+    run = lab.run(tmp_path, *TWO, "-e", json.dumps(settings), *open_mpi)
+
+    assert (run.code, run.problems) == (0, []), run.text
+    evidence = (tmp_path / run.report["measurements"][-1]["evidence"]).read_text()
+    for host in ("gpu001", "gpu002"):
+        assert evidence.count(f"prefix {host}\n") == 8
+        assert evidence.count(f"set by environment to {note} {host}\n") == 8
+
+
+def test_a_busy_node_starts_no_test(lab, tmp_path):
+    report = lab.host("gpu003") / "nvidia-smi.xml"
+    process = "<process_info><type>C</type><process_name>train.py</process_name></process_info>"
+    write(report, report.read_text().replace("<processes>", "<processes>" + process, 1))
+
+    run = lab.run(tmp_path, "-l", "gpu[001-003]", "-p", "nightly")
+
+    assert run.code == 3
+    assert not any("gpu003" in m["hosts"] for m in run.report["measurements"])
+    assert "2 of 3 nodes benchmarked" in run.text
+    assert "in use by train.py" in run.text
+    assert not run.junit_is_green
