@@ -39,7 +39,8 @@ class Outcome:
         return [
             result
             for result in self.report["results"]
-            if check in (None, result["check"]) and result["status"] in (statuses or result["status"])
+            if check in (None, result["check"])
+            and result["status"] in (statuses or result["status"])
         ]
 
     def hosts_with(self, check, *statuses):
@@ -56,7 +57,9 @@ class Outcome:
 
     @property
     def junit_cases(self):
-        return [case for suite in JUnitXml.fromfile(str(self.folder / "junit.xml")) for case in suite]
+        return [
+            case for suite in JUnitXml.fromfile(str(self.folder / "junit.xml")) for case in suite
+        ]
 
     @property
     def junit_is_green(self):

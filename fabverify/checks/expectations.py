@@ -47,8 +47,13 @@ class Expectations:
     is_alone: bool
 
     @property
+    def is_workstation(self) -> bool:
+        """A lone node that has no RDMA device, and that nothing says should have one."""
+        return self.is_alone and not self.fabric and not self.nic_count.value
+
+    @property
     def uses_rdma(self) -> bool:
-        return self.fabric is None or self.fabric.value not in ("tcp", "none")
+        return self.fabric.value not in ("tcp", "none") if self.fabric else not self.is_workstation
 
 
 @dataclass(frozen=True, slots=True)
@@ -137,7 +142,8 @@ def _likely_compute(settings: Settings, facts: NodeFacts) -> list[RdmaDevice]:
     """The adapters of the same kind as the fastest, whatever the state of their own links."""
     devices = known(facts.rdma) or ()
     kinds: defaultdict[tuple[str | None, Fabric | None], list[RdmaDevice]] = defaultdict(list)
-    for device in [device for device in devices if device.fabric == settings.fabric] or devices:
+    on_fabric = [device for device in devices if device.fabric and device.fabric == settings.fabric]
+    for device in on_fabric or devices:
         kinds[device.board, device.fabric].append(device)
     return max(kinds.values(), key=lambda kind: (_top_rate(kind), len(kind)), default=[])
 

@@ -26,8 +26,7 @@ def memlock(node: Subject) -> Iterator[Finding]:
         message += f", expected {'' if math.isinf(wanted) else 'at least '}{_spoken(wanted)}"
         kind = "soft" if limit.hard >= wanted else "-"
         remedy = (
-            f"Put `* {kind} memlock unlimited` in /etc/security/limits.d/ (root needs its own "
-            "line); sshd must have UsePAM yes."
+            f"Put `USER {kind} memlock unlimited` in /etc/security/limits.d/; sshd needs UsePAM."
         )
     yield Finding(
         "fail" if remedy else "pass",

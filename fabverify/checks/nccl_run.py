@@ -44,7 +44,7 @@ def judge_run(run: NcclRun, ending: Ending, rank_hosts: Sequence[str]) -> Findin
             "error",
             f"{counted(seen.total(), 'rank')} ran on {fold(seen) or 'no host'}, "
             f"expected {len(rank_hosts)} on {fold(rank_hosts)}",
-            "Check fabverify_launcher_args and fabverify_mpi_host; containers need the host's name.",
+            "Check fabverify_launcher_args and fabverify_mpi_host; a container needs --uts=host.",
         )
     if not run.rows:
         return Finding("error", "the job printed no results", _READ_EVIDENCE)

@@ -12,7 +12,11 @@ def judge_transport(log: HostLog | None, *, spans_hosts: bool, wants_rdma: bool)
             "Make sure that nothing in the prologue, prefix or launcher hides NCCL's INFO output.",
         )
     if log.carrier == "tcp":
-        return _on_tcp(log, spans_hosts) if wants_rdma else Finding("pass", "TCP, as declared")
+        return (
+            _on_tcp(log, spans_hosts)
+            if wants_rdma
+            else Finding("pass", "uses TCP; there is no RDMA fabric")
+        )
     if log.carrier == "unrecognised":
         message = f"uses the network {log.network}, which is not known to be RDMA"
         return Finding("warn", message, "Check that this plugin is the intended one.")
@@ -29,7 +33,7 @@ def _on_tcp(log: HostLog, spans_hosts: bool) -> Finding:
     because = f": {reason.cause}" if reason else ""
     remedy = reason.remedy if reason else "Read the NET/ lines of its NCCL log in the evidence."
     if spans_hosts and (log.routes or not log.cross_node_nvlink):
-        return Finding("fail", f"socket fallback, TCP instead of RDMA{because}", remedy)
+        return Finding("fail", f"socket fallback to TCP{because}", remedy)
     return Finding(
         "warn", f"chose TCP sockets, so jobs across nodes will fall back{because}", remedy
     )

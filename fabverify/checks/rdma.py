@@ -10,7 +10,7 @@ from fabverify.facts.rdma import Port, RdmaDevice
 from fabverify.model.results import Finding, skipped
 from fabverify.model.text import counted
 
-NO_RDMA = skipped("not-applicable", "fabverify_fabric says that there is no RDMA fabric")
+NO_RDMA = skipped("not-applicable", "there is no RDMA fabric")
 
 _FIND_NIC = "Compare `lspci` with `ibv_devices`, and look in dmesg for the NIC's driver."
 _DECLARE = "If that is by design, declare fabverify_rdma_devices and fabverify_rdma_rate_gbps."
@@ -27,15 +27,12 @@ def compute_nics(node: Subject) -> Iterator[tuple[str, RdmaDevice | None]]:
 @check("rdma.devices")
 def rdma_devices(node: Subject) -> Iterator[Finding]:
     """Every compute NIC is present and can be opened by the login user; libibverbs is installed."""
-    if not node.expected.uses_rdma:
+    if not node.expected.uses_rdma and not node.expected.is_workstation:
         yield NO_RDMA
         return
     if not need(node.facts.rdma):
-        might_be_workstation = node.expected.is_alone and not (
-            node.expected.fabric or node.expected.nic_count.value
-        )
         remedy = "Load the NIC's RDMA driver (mlx5_ib, efa). If TCP is meant, set fabverify_fabric."
-        yield Finding("warn" if might_be_workstation else "fail", "no RDMA device", remedy)
+        yield Finding("warn" if node.expected.is_workstation else "fail", "no RDMA device", remedy)
         return
     source, count = node.expected.nics.source, node.expected.nic_count
     if (found := len(node.expected.nics.value)) < count.value:
@@ -71,8 +68,7 @@ def rdma_link(node: Subject) -> Iterator[Finding]:
         return
     devices = need(node.facts.rdma)
     if not devices:
-        is_workstation = expected.is_alone and not expected.fabric
-        yield skipped("not-applicable" if is_workstation else "blocked", "there is no RDMA device")
+        yield skipped("blocked", "there is no RDMA device")
         return
     for name, device in compute_nics(node):
         finding = _link(device, expected) if device else skipped("blocked", "the NIC is missing")

@@ -17,6 +17,8 @@ def next_round(scope: Scope, hosts: Sequence[str], trials: Sequence[Trial]) -> l
         return [(host,) for host in hosts if _needs_run(cases.of(host))]
     if scope == "all":
         return [tuple(hosts)] if len(hosts) > 1 and _needs_run(cases.trials) else []
+    if len(hosts) == 2 and len(cases.trials) == 1 and cases.trials[0].hosts == tuple(hosts):
+        return [tuple(hosts)] if _needs_run(cases.trials) else []  # there is no other partner
     return list(_PairRound(hosts, cases).pairs())
 
 

@@ -51,7 +51,7 @@ def origin_within(value: object, path: tuple[str | int, ...], fallback: Origin) 
     """The line of the deepest part of `path` that the document has."""
     for step in path:
         if isinstance(value, Table) and str(step) in value:
-            value, fallback = value[str(step)], value.origins[str(step)]
+            fallback, value = value.origins[str(step)], value[str(step)]
         elif isinstance(value, Items) and isinstance(step, int) and step < len(value):
-            value, fallback = value[step], value.origins[step]
+            fallback, value = value.origins[step], value[step]
     return fallback

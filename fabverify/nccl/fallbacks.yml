@@ -28,5 +28,5 @@ ofi-tcp:
 
 no-device:
   match: 'NET/IB : No device found'
-  cause: NCCL found no usable RDMA device
+  cause: no usable RDMA device
   remedy: Check `ibv_devinfo` as the job's user, NCCL_IB_HCA and the ibverbs-providers package.

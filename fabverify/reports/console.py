@@ -19,7 +19,7 @@ def summary(record: RunRecord, width: int, *, everything: bool = False) -> list[
     """Lines of Text, never markup, since much of it comes from the nodes."""
     view = digest(record)
     style = _STYLES.get(record.verdict, _STYLES["error"])
-    lines = [Text.assemble((view.headline, style), f"; {view.tally}")]
+    lines = [Text(view.headline, style), Text(view.tally)]
     if view.findings:
         lines += [Text(), *_findings(view.findings, width, everything)]
     if view.not_checked:
@@ -51,7 +51,12 @@ def _block(entry: Entry, width: int, everything: bool) -> Iterator[Text]:
     yield from (first, *rest)
     for effect in entry.consequences:
         line = f"hence {effect.subject}: {effect.message}"
-        yield from _wrapped(line if everything else _cropped(line, width - len(_INDENT)), width)
+        yield from _wrapped(
+            line
+            if everything
+            else textwrap.shorten(line, width - len(_INDENT), placeholder=" ..."),
+            width,
+        )
     if entry.remedy:
         yield from _wrapped(f"fix: {entry.remedy}", width, style="cyan")
     if everything and entry.evidence:

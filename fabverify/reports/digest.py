@@ -11,7 +11,7 @@ from fabverify.model.results import PREFLIGHT, WORST_FIRST, Result, Status
 _TALLY_WORDS: dict[Status, str] = {
     "pass": "passed",
     "fail": "failed",
-    "error": "in error",
+    "error": "undetermined",
     "warn": "warned",
     "skip": "skipped",
 }

@@ -18,7 +18,10 @@ def booted_lab():
     if reason := why_unavailable():
         unavailable(reason)
     # pytest's own temporary folders are closed to the lab's login user.
-    with tempfile.TemporaryDirectory(prefix="fabverify-lab-") as name, closing(Lab(Path(name))) as lab:
+    with (
+        tempfile.TemporaryDirectory(prefix="fabverify-lab-") as name,
+        closing(Lab(Path(name))) as lab,
+    ):
         yield lab
 
 

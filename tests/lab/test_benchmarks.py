@@ -107,7 +107,12 @@ def test_prologue_prefix_and_settings_reach_every_rank_as_text(lab, open_mpi, tm
     note = """a b,c "d" 'e' $(touch /tmp/x) `id` : ; \\"""
     settings = {
         "fabverify_prologue": 'echo chatter\n[[ -n $HOME ]] && export FROM_PROLOGUE="$(uname -n)"',
-        "fabverify_command_prefix": ["sh", "-c", 'echo "prefix $FROM_PROLOGUE" >&2; exec "$@"', "-"],
+        "fabverify_command_prefix": [
+            "sh",
+            "-c",
+            'echo "prefix $FROM_PROLOGUE" >&2; exec "$@"',
+            "-",
+        ],
         "fabverify_launcher_args": "--mca plm_rsh_args '-o ConnectTimeout=20'",
         "fabverify_nccl_env": {"NCCL_LAB_NOTE": note + " {{ inventory_hostname }}"},
     }

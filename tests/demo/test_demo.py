@@ -1,0 +1,68 @@
+import pytest
+
+from fabverify.demo.faults import KINDS
+from tests.support import fabverify
+
+
+def test_a_healthy_cluster_raises_nothing(tmp_path):
+    demo = fabverify("demo", "--healthy", output=tmp_path)
+
+    assert (demo.code, demo.problems, demo.results(None, "skip")) == (0, [], [])
+    assert demo.report["coverage"]["benchmarked"] == 8
+    assert demo.report["simulated"]
+    for report in ("junit.xml", "report.html"):
+        assert "SIMULATED" in (tmp_path / report).read_text()
+
+
+def test_every_default_fault_is_named_and_nobody_else(tmp_path):
+    demo = fabverify("demo", output=tmp_path)
+
+    assert demo.code == 0
+    assert "would exit with 1" in demo.text
+    assert {
+        (r["check"], *r["hosts"], r["item"]) for r in demo.problems if not r["explained_by"]
+    } == {
+        ("limits.memlock", "gpu002", None),
+        ("rdma.link", "gpu003", "mlx5_4"),
+        ("nccl.transport", "gpu005", None),
+        ("nccl.bandwidth", "gpu007", None),
+    }
+    faulty = ["gpu002", "gpu003", "gpu005", "gpu007"]
+    assert demo.accused == demo.hosts_with(None, "fail", "error", "warn") == faulty
+    assert all((tmp_path / result["evidence"]).is_file() for result in demo.problems)
+    assert all(result["remedy"] for result in demo.problems)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_each_kind_of_fault_is_found_on_its_node_alone(tmp_path, kind):
+    demo = fabverify("demo", "--nodes", 4, "--fault", f"{kind}:gpu003", output=tmp_path)
+
+    is_unseen = kind in ("busy", "unreachable")
+    assert demo.report["exit_code"] == (3 if is_unseen else 1)
+    assert demo.accused == ([] if is_unseen else ["gpu003"])
+    assert demo.hosts_with(None, "fail", "error", "warn", "skip") == ["gpu003"]
+
+
+@pytest.mark.parametrize("nodes", [1, 2, 3])
+def test_small_and_odd_clusters_pass(tmp_path, nodes):
+    demo = fabverify("demo", "--healthy", "--nodes", nodes, "-p", "nightly", output=tmp_path)
+    assert (demo.report["verdict"], demo.report["coverage"]["benchmarked"]) == ("pass", nodes)
+
+
+def test_names_stay_the_same_whatever_the_pairing(tmp_path):
+    calm = fabverify("demo", "--nodes", 5, "--healthy", output=tmp_path / "1")
+    upset = fabverify("demo", "--nodes", 5, "--fault", "slow-node:gpu001", output=tmp_path / "2")
+
+    def names(run):
+        return sorted((case.classname, case.name) for case in run.junit_cases)
+
+    assert names(calm) == names(upset)
+    assert len(set(names(calm))) == len(calm.results())
+    assert {r["id"] for r in calm.results()} == {r["id"] for r in upset.results()}
+
+
+@pytest.mark.parametrize(
+    "fault", ["memlok:gpu001", "memlock", "memlock:gpu009", "port-down:gpu001:x"]
+)
+def test_a_mistyped_fault_is_bad_usage(fault):
+    assert fabverify("demo", "--fault", fault).code == 2

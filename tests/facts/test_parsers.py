@@ -1,0 +1,106 @@
+import math
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fabverify.facts.gpu import GPUS, parse_kernel_driver, parse_nvidia_smi
+from fabverify.facts.host import Limit, parse_memlock
+from fabverify.facts.nccl_env import DeviceFilter, NcclSetting
+from fabverify.facts.node import parse_fact
+from fabverify.facts.probe import Unknown
+from fabverify.facts.rdma import Port, parse_rdma
+from fabverify.remote.script import Reply, Script, Step
+from tests.support import DATA, corpus
+
+XML = (DATA / "node/nvidia-smi.xml").read_text()
+
+
+def captured(name):
+    return (DATA / "node" / name).read_text()
+
+
+def test_a_real_h100():
+    report = parse_nvidia_smi(Reply(XML, 0))
+
+    [gpu] = report.gpus
+    assert (report.driver_version, report.in_use_by, report.complaint) == ("580.178.04", None, None)
+    assert (gpu.pci, gpu.model, gpu.nvlink_domain) == (
+        "0000:00:06.0",
+        "NVIDIA H100 80GB HBM3",
+        None,
+    )
+
+
+def test_public_reports_of_other_gpus():
+    files = sorted(corpus("nvidia-smi").glob("qx_*gpu*.xml"))
+    assert files
+    for file in files:
+        report = parse_nvidia_smi(Reply(file.read_text(), 0))
+        assert f"_{len(report.gpus)}gpu" in file.name
+        assert report.in_use_by is None
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "is_busy"),
+    [
+        ("<processes>", "<processes><process_info><type>C</type></process_info>", True),
+        ("<processes>", "<processes><process_info><type>G</type></process_info>", False),
+        ("<used>0 MiB", "<used>40000 MiB", True),
+    ],
+)
+def test_who_counts_as_a_user(old, new, is_busy):
+    assert bool(parse_nvidia_smi(Reply(XML.replace(old, new, 1), 0)).in_use_by) is is_busy
+
+
+@given(st.integers(0, len(XML.rstrip()) - 1))
+def test_a_report_cut_anywhere_is_unknown(length):
+    assert isinstance(parse_fact(GPUS, {"gpus": Reply(XML[:length], 0)}), Unknown)
+
+
+@given(st.integers(0, 48))
+def test_a_frame_cut_anywhere_has_no_status(length):
+    script = Script([Step("a", "", 1)], marker="M")
+    stdout = "chatter\nM begin a\nout\nM end 127\n"
+    reply = script.replies(stdout[:length]).get("a", Reply("", None))
+    assert reply.status == (127 if length >= len(stdout) else None)
+
+
+def test_real_proc_files():
+    version = "path\t" + captured("proc_driver_nvidia_version.txt")
+    assert parse_kernel_driver(Reply(version, 0)) == "580.178.04"
+    assert parse_memlock(Reply(captured("proc_self_limits.txt"), 0)) == Limit(math.inf, math.inf)
+
+
+def test_real_soft_roce_sysfs():
+    lines = [line.replace(": ", "\t", 1) for line in captured("sysfs-user.txt").splitlines()]
+
+    [device] = parse_rdma(Reply("\n".join(lines), 0))
+
+    assert (device.name, device.fabric) == ("rxe0", "roce")
+    assert device.ports == (Port(1, "ACTIVE", "LinkUp", "Ethernet", 10),)
+
+
+@pytest.mark.parametrize(
+    ("text", "number"), [("1", 1), ("true", 0), ("010", 8), ("0x10", 16), (" -2x", -2), ('"1"', 0)]
+)
+def test_numbers_as_nccl_reads_them(text, number):
+    assert NcclSetting(text, "").number == number
+
+
+@pytest.mark.parametrize(
+    ("text", "chosen"),
+    [
+        ("mlx5_1", ["mlx5_1", "mlx5_10"]),
+        ("=mlx5_1", ["mlx5_1"]),
+        ("^mlx5_1", ["mlx5_0"]),
+        ("^=mlx5_1", ["mlx5_0", "mlx5_10"]),
+        ("mlx5_0:1,mlx5_1:2", ["mlx5_0"]),
+        ("mlx5_0, mlx5_1", ["mlx5_0"]),
+        ("=^mlx5_1", []),
+        ("mlx5*", []),
+    ],
+)
+def test_device_lists_as_nccl_reads_them(text, chosen):
+    wanted = DeviceFilter.parse(text)
+    assert [name for name in ("mlx5_0", "mlx5_1", "mlx5_10") if wanted.selects(name, 1)] == chosen

@@ -1,0 +1,62 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fabverify.model.hostlist import fold, unfold
+from fabverify.model.secrets import MASK, Redactor, is_secret_name
+from fabverify.model.text import printable
+from fabverify.model.units import parse_size
+from fabverify.model.versions import VersionRange
+
+
+def test_hosts_fold_and_odd_names_stay_whole():
+    names = ["gpu008", "gpu003", "gpu007", "gpu009", "10.0.0.1", "a&b", "::1"]
+    assert fold(names) == "gpu[003,007-009],10.0.0.1,a&b,::1"
+
+
+@given(st.sets(st.from_regex(r"(gpu|r[12]n)[0-9]{1,3}(-ib)?", fullmatch=True), min_size=1))
+def test_folding_loses_no_host(names):
+    assert set(unfold(fold(names))) == names
+
+
+@pytest.mark.parametrize(
+    ("text", "size"),
+    [("8GiB", 8 << 30), ("8G", 8 << 30), ("8 GB", 8 * 10**9), ("1.5k", 1536), ("512", 512)],
+)
+def test_sizes(text, size):
+    assert parse_size(text) == size
+
+
+@pytest.mark.parametrize("text", ["8Gb", "", "-1G", "8 gigs"])
+def test_unclear_sizes_are_refused(text):
+    with pytest.raises(ValueError, match=r"bits or bytes|not a size"):
+        parse_size(text)
+
+
+@pytest.mark.parametrize(
+    ("wanted", "version", "admitted"),
+    [
+        ("550.90", "550.90.07", True),
+        ("550.9", "550.90.07", False),
+        (">=550.90", "550.127.08", True),
+        (">=550.90", "550.54.15", False),
+        (">=550, <580", "580.178.04", False),
+        ("550.*", "550.54.15", True),
+    ],
+)
+def test_versions_compare_part_by_part(wanted, version, admitted):
+    assert VersionRange(wanted).admits(version) is admitted
+
+
+def test_secrets_are_masked_by_value_and_by_name():
+    text = Redactor(["hunter2"])("login hunter2; HF_TOKEN=abc DB_PASSWORD='x y' NCCL_IB_PKEY=1")
+    assert text == f"login {MASK}; HF_TOKEN={MASK} DB_PASSWORD={MASK} NCCL_IB_PKEY=1"
+
+
+@pytest.mark.parametrize("name", ["ansible_ssh_private_key_file", "bypass", "NCCL_IB_PKEY"])
+def test_names_that_only_look_secret(name):
+    assert not is_secret_name(name)
+
+
+def test_escapes_go_whole():
+    assert printable("\x1b[31mred\x1b[0m\x00\r\x1b]0;title\x07\tok") == "red\tok"

@@ -1,0 +1,95 @@
+import pytest
+
+from fabverify.model.errors import InputError
+from fabverify.runner.options import RunOptions
+from fabverify.runner.plan import make_plan
+from fabverify.stages.stage import Stage
+from tests.support import REPOSITORY
+
+PROD = REPOSITORY / "inventories/prod.yml"
+TAGGED = """
+- hosts: all
+  tags: play
+  tasks:
+    - {name: plain, check: gpu.count}
+    - {name: a, check: gpu.count, tags: "a, b"}
+    - {name: always, check: gpu.count, tags: always}
+    - {name: never, check: gpu.count, tags: [never, rare]}
+"""
+
+
+def plan_of(tmp_path, text, **options):
+    (tmp_path / "p.yml").write_text(text)
+    return make_plan(RunOptions(PROD, str(tmp_path / "p.yml"), **options))
+
+
+@pytest.mark.parametrize(
+    ("name", "stages"),
+    [
+        ("acceptance", ["node", "pair", "all"]),
+        ("nightly", ["node", "pair", "all"]),
+        ("preflight", []),
+    ],
+)
+def test_the_built_in_playbooks(name, stages):
+    [play] = make_plan(RunOptions(PROD, name)).plays
+    benchmarks = [task.action.benchmark for task in play.tasks if isinstance(task.action, Stage)]
+    assert [(b.scope, b.algorithm) for b in benchmarks] == [
+        (stage, "ring" if stage == "pair" else None) for stage in stages
+    ]
+
+
+@pytest.mark.parametrize(
+    ("tags", "skipped", "names"),
+    [
+        ("", "", "plain a always"),
+        ("b", "", "a always"),
+        ("rare", "always", "never"),
+        ("", "a", "plain always"),
+        ("a", "a", "always"),
+        ("", "all", "always"),
+    ],
+)
+def test_tags(tmp_path, tags, skipped, names):
+    plan = plan_of(tmp_path, TAGGED, tags=set(tags.split()), skip_tags=set(skipped.split()))
+    assert " ".join(task.name for task in plan.plays[0].tasks) == names
+
+
+def test_when_limit_and_variables_choose_hosts_and_arguments(tmp_path):
+    text = """
+    - hosts: gpu
+      vars: {size: 1GiB, fabverify_gpu_count: 4}
+      tasks:
+        - nccl: {scope: node, max_size: "{{ size }}"}
+          when: [fabverify_gpu_count == 4, inventory_hostname != 'gpu002']
+        - nccl: {scope: node}
+    """
+    plan = plan_of(tmp_path, text, limit="gpu[001-003]", extra_vars=("size=2GiB",))
+
+    first, second = plan.plays[0].tasks
+    assert (first.hosts, first.action.benchmark.max_size) == (("gpu001", "gpu003"), 2 << 30)
+    assert (first.action.test, second.action.test) == ("all_reduce", "all_reduce-2")
+
+
+@pytest.mark.parametrize(
+    ("task", "message"),
+    [
+        ("chek: gpu.count", "3: .*did you mean check"),
+        ("check: gpu.cont", "3: .*did you mean gpu.count"),
+        ("check:", "3: expected a name"),
+        ("name: nothing", "3: .*exactly one module"),
+        ("nccl:", "3: scope: must be set"),
+        ("nccl:\n      scope: node\n      max_size: big", "5: max_size: .*not a size"),
+        ("nccl: {scope: node, max_size: 1M}", "3: min_size"),
+        ("nccl: {scope: node, busbw: {low: 2, high: 1}}", "3: busbw: high is below low"),
+        ("check: gpu.*\n    when: missing == 1", "4: 'missing' is undefined"),
+    ],
+)
+def test_a_bad_task_is_located(tmp_path, task, message):
+    with pytest.raises(InputError, match=f"p.yml:{message}"):
+        plan_of(tmp_path, f"- hosts: all\n  tasks:\n  - {task}\n")
+
+
+def test_a_mistyped_tag_is_refused():
+    with pytest.raises(InputError, match="did you mean rdma"):
+        make_plan(RunOptions(PROD, tags={"gpu", "rmda"}))

@@ -1,0 +1,91 @@
+"""The script and its framing, under real shells."""
+
+import os
+import shlex
+import shutil
+import time
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from fabverify.model.target import Target
+from fabverify.remote.pool import Pool
+from fabverify.remote.script import Reply, Script, Step
+
+HERE = Target("here", "localhost", local=True)
+
+
+@pytest.fixture(params=["dash", "bash"], autouse=True)
+def shell(request, tmp_path, monkeypatch):
+    if not (path := shutil.which(request.param)):
+        pytest.skip(f"{request.param} is not installed")
+    (tmp_path / "sh").symlink_to(path)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+
+
+def run(*steps, max_bytes=1 << 24):
+    with closing(Pool(1)) as pool:
+        [(_, transcript)] = pool.run([(HERE, Script(steps))], width=1, max_bytes=max_bytes)
+    return transcript
+
+
+def has_ended(pid):
+    stat = Path(f"/proc/{pid.strip()}/stat")
+    for _ in range(300):
+        try:
+            if ") Z" in stat.read_text():
+                return True
+        except OSError:
+            return True
+        time.sleep(0.1)
+    return False
+
+
+def test_steps_are_independent_and_text_stays_text():
+    text = "'\"$(id) `id` \\n @STEPS@ @MARKER@\n}"
+    transcript = run(
+        Step("reads", "cat; echo oops >&2; exit 7", 20),
+        Step("text", f"printf %s {shlex.quote(text)}", 20),
+        Step("apart", "echo aside >&2", 20, merge_stderr=False),
+    )
+    assert transcript.replies == {
+        "reads": Reply("oops\n", 7),
+        "text": Reply(text, 0),
+        "apart": Reply("", 0),
+    }
+    assert (transcript.stderr, transcript.trouble) == ("aside\n", None)
+
+
+def test_a_step_past_its_deadline_is_ended_with_its_children():
+    stubborn = "(trap '' TERM; exec sleep 600) & echo $!; wait"
+    replies = run(Step("hung", stubborn, 1), Step("next", "true", 20)).replies
+
+    assert replies["hung"].timed_out
+    assert has_ended(replies["hung"].output)
+    assert replies["next"].status == 0
+
+
+def test_endless_output_is_cut_off_and_its_source_ended():
+    transcript = run(Step("flood", "echo $$; exec cat /dev/zero", 600), max_bytes=1 << 20)
+
+    assert "more than 1 MiB" in transcript.trouble.message
+    assert has_ended(transcript.replies["flood"].output.partition("\n")[0])
+
+
+def test_large_output_on_both_streams_does_not_stall():
+    command = "head -c 3000000 /dev/zero >&2; head -c 3000000 /dev/zero"
+    transcript = run(Step("big", command, 60, merge_stderr=False))
+    assert len(transcript.stderr) == len(transcript.replies["big"].output) == 3_000_000
+
+
+def test_the_pool_runs_no_more_than_its_width_at_once(tmp_path):
+    (tmp_path / "running").mkdir()
+    command = f"cd {tmp_path}/running; touch $$; sleep 0.1; ls | wc -l; rm $$"
+    work = [(HERE, Script([Step("count", command, 20)]))] * 8
+
+    with closing(Pool(8)) as pool:
+        ended = dict(pool.run(work, width=2, max_bytes=1000))
+
+    assert sorted(ended) == list(range(8))
+    assert max(int(transcript.replies["count"].output) for transcript in ended.values()) <= 2

@@ -1,0 +1,145 @@
+"""`fabverify run` as a user starts it, against `fabverify demo --serve`."""
+
+import json
+import subprocess
+import sys
+
+import paramiko
+import pytest
+import yaml
+
+from tests.support import REPOSITORY, fabverify
+
+
+@pytest.fixture(scope="module")
+def inventory(tmp_path_factory):
+    """Four nodes, of which gpu004 is busy."""
+    folder = tmp_path_factory.mktemp("served")
+    arguments = ["demo", "--nodes", "4", "--fault", "busy:gpu004", "--serve", folder]
+    command = [sys.executable, "-m", "fabverify", *arguments]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as demo:
+        try:
+            assert any(line.startswith("Ready") for line in demo.stdout)
+            yield folder / "inventory.yml"
+        finally:
+            demo.terminate()
+    assert (demo.returncode, list(folder.iterdir())) == (0, [])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code"),
+    [
+        ("-p preflight", 0),
+        ("-t node", 3),
+        ("-t node -e fabverify_min_coverage=75%", 0),
+        ("-t node -e fabverify_min_coverage=75% --strict", 1),
+        ("-t node -e fabverify_min_coverage=0 -l gpu004", 3),
+        ("-t node -l !gpu004 -f 1", 0),
+        ("-t pair -l gpu001", 3),
+        ("-t pair -l gpu[003-004]", 3),
+        ("--skip-tags all", 3),
+        ("-t gpu -e fabverify_driver_version=550.12", 1),
+    ],
+)
+def test_exit_codes_and_junit_agree(inventory, tmp_path, arguments, code):
+    run = fabverify("run", inventory, *arguments.split(), output=tmp_path)
+
+    assert (run.code, run.report["exit_code"]) == (code, code), run.text
+    assert run.junit_is_green == (code == 0)
+
+
+def test_a_cluster_wide_fallback_fails_every_node(inventory, tmp_path):
+    env = '{"fabverify_nccl_env": {"NCCL_NET": "Socket"}}'
+    run = fabverify(
+        "run", inventory, "-t", "pair", "-l", "gpu[001-002]", "-e", env, output=tmp_path
+    )
+    assert (run.code, run.hosts_with("nccl.transport", "fail")) == (1, ["gpu001", "gpu002"])
+
+
+def test_a_slow_whole_fails_and_accuses_no_node(inventory, tmp_path):
+    floor = json.dumps({"fabverify_checks": {"nccl.bandwidth": {"all": 900}}})
+    run = fabverify("run", inventory, "-t", "cluster", "-e", floor, output=tmp_path)
+
+    assert (run.code, run.accused) == (1, [])
+    assert [culprit["kind"] for culprit in run.report["culprits"]] == ["shared"]
+
+
+def test_secrets_reach_no_output(inventory, tmp_path):
+    variables = {
+        "registry_password": "hunter-two",
+        "fabverify_prologue": "echo {{ registry_password }}; export HF_TOKEN=hf-three",
+        "fabverify_nccl_env": {
+            "NCCL_SOCKET_IFNAME": "{{ registry_password }}",
+            "API_KEY": "k-four",
+        },
+    }
+    run = fabverify("run", inventory, "-v", "-e", json.dumps(variables), output=tmp_path)
+
+    assert run.report["measurements"]
+    assert "********" in run.text
+    assert [s for s in ("hunter-two", "hf-three", "k-four") if s in run.everything_written] == []
+
+
+def test_the_demo_admits_no_other_key_and_no_password(inventory):
+    variables = yaml.safe_load(inventory.read_text())["gpu"]["vars"]
+    with paramiko.Transport(("127.0.0.1", variables["ansible_port"])) as transport:
+        transport.start_client()
+        with pytest.raises(paramiko.AuthenticationException):
+            transport.auth_publickey("gpu001", paramiko.ECDSAKey.generate())
+        with pytest.raises(paramiko.AuthenticationException):
+            transport.auth_password("gpu001", "")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("all:\n  hosts:\n    - gpu001\n", "i.yml:2: hosts of group all must be a mapping"),
+        ("all:\n  host:\n    gpu001:\n", "i.yml:2: group all cannot have the key host"),
+        ("all:\n  hosts:\n    gpu[9:1]:\n", "i.yml:3: [9:1] ends before it begins"),
+        ("all:\n  hosts:\n   a:\n  b:\n c:\n", "i.yml:5: not valid YAML"),
+        (
+            "a: {children: {b: {children: {a: }, hosts: {h: }}}}\n",
+            "i.yml:1: groups contain each other",
+        ),
+        ("a: {hosts: {h: {ansible_ssh_common_args: -J x}}}", "i.yml:1: ansible_ssh_common_args"),
+        ("", "i.yml:1: the inventory has no hosts"),
+        (None, "i.yml: cannot read it"),
+    ],
+)
+def test_a_bad_inventory_exits_2_and_replaces_a_green_report(tmp_path, text, message):
+    if text is not None:
+        (tmp_path / "i.yml").write_text(text)
+    (tmp_path / "green.xml").write_text("<testsuites/>")
+
+    run = fabverify("run", "i.yml", "--junit", "green.xml", output=tmp_path / "out", cwd=tmp_path)
+
+    assert run.code == 2
+    assert run.text.startswith(f"error: {message}")
+    assert not run.junit_is_green
+    assert "did not finish" in (tmp_path / "green.xml").read_text()
+
+
+def test_the_local_inventory_runs_without_ssh_into_a_new_folder(tmp_path):
+    local = REPOSITORY / "inventories/local.yml"
+    for _ in range(2):
+        fabverify("run", local, "-t", "limits", "-e", "fabverify_memlock=1B", cwd=tmp_path)
+
+    reports = [json.loads(file.read_text()) for file in tmp_path.glob("*/*/report.json")]
+    assert [report["verdict"] for report in reports] == ["pass", "pass"]
+
+
+def test_only_our_own_old_evidence_is_removed(inventory, tmp_path):
+    (tmp_path / "theirs/evidence").mkdir(parents=True)
+    (tmp_path / "theirs/evidence/notes.txt").write_text("keep")
+    for folder in ("ours", "theirs"):
+        for host in ("gpu001", "gpu002"):
+            fabverify("run", inventory, "-p", "preflight", "-l", host, output=tmp_path / folder)
+
+    assert [path.name for path in tmp_path.glob("ours/evidence/facts/*")] == ["gpu002.txt"]
+    assert (tmp_path / "theirs/evidence/notes.txt").exists()
+
+
+def test_list_hosts_runs_nothing(tmp_path):
+    prod = REPOSITORY / "inventories/prod.yml"
+    listed = fabverify("run", prod, "--list-hosts", "-l", "gpu[015-016]", cwd=tmp_path)
+    assert (listed.code, listed.text, list(tmp_path.iterdir())) == (0, "gpu015\ngpu016\n", [])
