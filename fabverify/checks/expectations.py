@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 from fabverify.facts.node import NodeFacts
 from fabverify.facts.probe import known
 from fabverify.facts.rdma import RdmaDevice
-from fabverify.hardware.profiles import GpuProfile, Platform, gpu_profiles, platforms, profile_of
+from fabverify.hardware.platforms import Platform, platforms
 from fabverify.inventory.settings import Settings
 from fabverify.model.benchmarks import Fabric
 from fabverify.model.results import ExpectedFrom
@@ -36,7 +36,7 @@ class Expected(Generic[Value]):
 
 @dataclass(frozen=True, slots=True)
 class Expectations:
-    gpu: GpuProfile | None
+    gpu: str | None  # the name of a GPU profile, or a product name
     gpu_count: Expected[int] | None
     driver: Expected[VersionRange] | None
     fabric: Expected[Fabric] | None
@@ -92,7 +92,7 @@ def _expect(
     if platform and not settings.rdma_devices and platform.nic_count >= nic_count.value:
         nic_count = Expected(platform.nic_count, "profile")
     return Expectations(
-        gpu=gpu_profiles()[platform.gpu] if platform else profile_of(_gpu_model(facts) or ""),
+        gpu=platform.gpu if platform else _gpu_model(facts),
         gpu_count=_first(
             settings.gpu_count,
             platform.gpu_count if platform else None,

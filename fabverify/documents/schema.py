@@ -115,6 +115,14 @@ def _lines(value: object) -> str:
     return "\n".join(map(as_text, value if isinstance(value, list) else [value]))
 
 
+def parse_ratio(value: object) -> float:
+    match = re.fullmatch(r"(\d+(?:\.\d+)?)(?: *: *([1-9]\d*))?", as_text(value).strip())
+    ratio = float(match[1]) / int(match[2] or 1) if match else 0
+    if ratio < 1:
+        raise ValueError(f"{value} is not a ratio of 1 or more; write one like 2 or 3:2")
+    return ratio
+
+
 def _environment(variables: Mapping[str, str]) -> Mapping[str, str]:
     for name in variables:
         if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
@@ -125,6 +133,7 @@ def _environment(variables: Mapping[str, str]) -> Mapping[str, str]:
 Text = Annotated[str, BeforeValidator(as_text)]
 Count = Annotated[int, BeforeValidator(_not_boolean), Field(gt=0)]
 Positive = Annotated[float, BeforeValidator(_not_boolean), Field(gt=0)]
+Ratio = Annotated[float, BeforeValidator(parse_ratio)]
 Seconds = Annotated[Positive, Field(le=86_400)]
 Size = Annotated[int, BeforeValidator(lambda value: parse_size(as_text(value))), Field(gt=0)]
 Names = Annotated[tuple[Text, ...], BeforeValidator(_names)]  # a list, or "a, b"

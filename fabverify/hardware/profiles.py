@@ -1,11 +1,11 @@
-"""The GPU and platform profiles in the data files beside this one."""
+"""GPU profiles: those in the data file beside this one, and a site's own."""
 
 import re
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 
-from fabverify.documents.schema import Count, Positive, Schema, Text, read_named
+from fabverify.documents.schema import Positive, Schema, Text, read_named
 
 
 class GpuProfile(Schema):
@@ -19,23 +19,16 @@ class GpuProfile(Schema):
     source: Text
 
 
-class Platform(Schema):
-    name: Text
-    gpu: Text
-    gpu_count: Count
-    nic_count: Count
-    nic_gbps: Positive
-
-
 @cache
-def gpu_profiles() -> Mapping[str, GpuProfile]:
-    return read_named(GpuProfile, Path(__file__).with_name("gpus.yml"))
+def gpu_profiles(site_file: str | None = None) -> Mapping[str, GpuProfile]:
+    """A site's own profiles come first, and replace built-in ones of the same name."""
+    builtin = read_named(GpuProfile, Path(__file__).with_name("gpus.yml"))
+    own = read_named(GpuProfile, Path(site_file).expanduser()) if site_file else {}
+    return {**own, **builtin, **own}
 
 
-@cache
-def platforms() -> Mapping[str, Platform]:
-    return read_named(Platform, Path(__file__).with_name("platforms.yml"))
-
-
-def profile_of(product_name: str) -> GpuProfile | None:
-    return next((gpu for gpu in gpu_profiles().values() if gpu.match.search(product_name)), None)
+def profile_of(gpu: str, site_file: str | None = None) -> GpuProfile | None:
+    """By the profile's name, or by the product name that the driver gives."""
+    profiles = gpu_profiles(site_file)
+    matching = (profile for profile in profiles.values() if profile.match.search(gpu))
+    return profiles.get(gpu.lower()) or next(matching, None)

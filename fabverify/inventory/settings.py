@@ -15,6 +15,7 @@ from fabverify.documents.schema import (
     Lowercase,
     Names,
     Positive,
+    Ratio,
     Schema,
     Seconds,
     Text,
@@ -96,6 +97,11 @@ class Settings(Schema):
     rdma_rate_gbps: Positive | None = None
     memlock: Memlock | None = None
     checks: CheckSettings = Field(default_factory=CheckSettings)
+
+    # What the expected bandwidth follows from, besides the above
+    gpu_profiles: Text | None = None
+    oversubscription: Ratio = 1
+    sharp: bool = False
 
     # How benchmarks start
     launcher: Annotated[Literal["auto", "mpirun"], Lowercase] = "auto"

@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from fabverify.documents.variables import Layer, Variable
-from fabverify.hardware.profiles import platforms
+from fabverify.hardware.platforms import platforms
+from fabverify.hardware.profiles import gpu_profiles
 from fabverify.inventory.extra_vars import read_extra_vars
 from fabverify.inventory.nodes import Node, gpu_nodes, read_node
 from fabverify.inventory.patterns import read_limit, select
@@ -30,6 +31,7 @@ class Site:
         names = gpu_nodes(self.inventory, hostvars, (host for host in among if host in allowed))
         nodes = [read_node(name, hostvars[name]) for name in names]
         for node in nodes:
+            gpu_profiles(node.settings.gpu_profiles)  # a bad file is then found before any login
             if (platform := node.settings.platform) and platform not in platforms():
                 origin = hostvars[node.name].layer["fabverify_platform"].origin
                 cause = f"no platform is named {platform}{suggestion(platform, platforms())}"

@@ -6,6 +6,7 @@ from fabverify.checks.check import Subject
 from fabverify.checks.nccl_bandwidth import Bounds
 from fabverify.facts.probe import known
 from fabverify.hardware.bandwidth import Setup, expected_range
+from fabverify.hardware.profiles import profile_of
 from fabverify.model.benchmarks import Algorithm
 from fabverify.playbook.modules import Nccl
 
@@ -30,10 +31,11 @@ def _of_node(benchmark: Nccl, node: Subject, nodes: int, size: int) -> Bounds | 
 def _setup(benchmark: Nccl, node: Subject, nodes: int) -> Setup | None:
     """From what the node should have, never what it has: a fault must not lower its own bar."""
     expected = node.expected
-    if not expected.gpu or not expected.gpu_count or (nodes > 1 and not expected.uses_rdma):
+    gpu = profile_of(expected.gpu or "", node.settings.gpu_profiles)
+    if not gpu or not expected.gpu_count or (nodes > 1 and not expected.uses_rdma):
         return None
     return Setup(
-        gpu=expected.gpu,
+        gpu=gpu,
         gpus_per_node=expected.gpu_count.value,
         nodes=nodes,
         collective=benchmark.collective,
