@@ -1,14 +1,21 @@
 """nccl.bandwidth: is the bus bandwidth at the large sizes within the expected range?"""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from statistics import median_low
 
+from fabverify.hardware.bandwidth import NoRangeError, Range
 from fabverify.model.benchmarks import Row
-from fabverify.model.results import ExpectedFrom, Finding
-from fabverify.model.units import MIB, format_size
+from fabverify.model.results import ExpectedFrom, Finding, skipped
+from fabverify.model.units import GIB, MIB, format_size
 
-# Below this, time is mostly latency, and a slow link hides in it.
-SMALLEST_JUDGED = 256 * MIB
+ONE_GPU = skipped("not-applicable", "one GPU has no bus bandwidth")
+
+_CEILING_TOLERANCE = 1.02  # for rounding in the table
+_LARGE = 0.99 * GIB  # collectives that divide by the rank count round their sizes down
+# Healthy sweeps dip by up to a quarter where NCCL changes protocol, and by more at small sizes.
+_DIP_FROM, _DIP_BELOW = 16 * MIB, 0.7
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,31 +23,101 @@ class Bounds:
     low: float
     high: float | None
     source: ExpectedFrom
+    typical: float | None = None
+    is_large: bool = True
+
+    @classmethod
+    def of(cls, expected: Range) -> "Bounds":
+        return cls(expected.low, expected.ceiling, "model", expected.typical, expected.is_large)
+
+
+BoundsAt = Callable[[int], Bounds]
 
 
 def judge_bandwidth(
-    rows: Sequence[Row], bounds_at: Callable[[int], Bounds | None], *, on_network: bool
+    rows: Sequence[Row], bounds_at: BoundsAt, *, on_network: bool, how_to_declare: str
 ) -> Finding:
-    """Judges the largest size. The printed average depends on the sweep, so it is never used."""
-    row = max(rows, key=lambda row: (row.size, -row.busbw))
-    said = f"{row.busbw:g} GB/s at {format_size(row.size)}"
-    measured = Finding("error", said, value=row.busbw, unit="GB/s")
-    bounds = bounds_at(row.size)
-    if bounds is None:
-        remedy = "Set fabverify_platform, or give a range under nccl.bandwidth in fabverify_checks."
-        return replace(measured, message=f"{said}, not judged: no range is known", remedy=remedy)
-    if bounds.source == "model" and row.size < SMALLEST_JUDGED:
-        remedy = "Raise max_size to 1GiB or more, or give an explicit range."
-        return replace(measured, message=f"{said}, not judged: too small a sweep", remedy=remedy)
-    measured = replace(measured, low=bounds.low, high=bounds.high, expected_from=bounds.source)
-    if row.busbw < bounds.low:
-        remedy = "Check `nvidia-smi nvlink -s`, clock throttling and Fabric Manager."
-        if on_network:
-            remedy = "Check each NIC's PCIe width, link rate and error counters, and ACS."
-        message = f"low bandwidth: {said}, expected at least {bounds.low:g}"
-        return replace(measured, status="fail", message=message, remedy=remedy)
-    if bounds.high is not None and row.busbw > bounds.high:
-        remedy = "Check that the test crossed the links it should, and that the range is right."
-        message = f"{said}, expected at most {bounds.high:g}"
-        return replace(measured, status="fail", message=message, remedy=remedy)
-    return replace(measured, status="pass", message=f"{said}, expected at least {bounds.low:g}")
+    """`bounds_at` may raise NoRangeError. The printed average is never used."""
+    repeats: defaultdict[int, list[float]] = defaultdict(list)
+    for row in rows:
+        repeats[row.size].append(row.busbw)
+    sweep = {size: median_low(repeats[size]) for size in sorted(repeats)}
+    try:
+        finding = _against_range(sweep, bounds_at, on_network)
+    except NoRangeError as lack:
+        finding = _not_judged(sweep, str(lack), how_to_declare)
+    if finding.status == "fail" or not (dip := _dip(rows)):
+        return finding
+    if finding.status == "pass":
+        remedy = "Run it again. If the dip stays, look for congestion or a tuning plugin."
+        finding = replace(finding, status="warn", remedy=remedy)
+    return replace(finding, message=f"{finding.message}; {dip}")
+
+
+def _at(size: int, busbw: float) -> str:
+    return f"{busbw:.4g} GB/s at {format_size(size)}"
+
+
+def _not_judged(sweep: dict[int, float], why: str, remedy: str) -> Finding:
+    size = max(sweep)
+    message = f"{_at(size, sweep[size])}, not judged: {why}"
+    return Finding("error", message, remedy, value=sweep[size], unit="GB/s")
+
+
+def _against_range(sweep: dict[int, float], bounds_at: BoundsAt, on_network: bool) -> Finding:
+    size = max(sweep)
+    bounds = bounds_at(max(size, 1))
+    if bounds.high and sweep[size] > bounds.high * (_CEILING_TOLERANCE if bounds.typical else 1):
+        return _too_high(size, sweep[size], bounds)
+    if not bounds.is_large:
+        remedy = "Sweep up to 8 GiB (-e 8G, or max_size), or give an explicit range."
+        return _not_judged(sweep, "the sweep is too small to show a slow link", remedy)
+    # An explicit range is for the largest size alone; the model has one for each.
+    large = {s: bounds_at(s) for s in sweep if s >= _LARGE and bounds.typical} or {size: bounds}
+    slow = [s for s, own in large.items() if own.is_large and sweep[s] < own.low]
+    if not slow:
+        return _measured(Finding("pass", ""), size, sweep[size], bounds)
+    remedy = "Check `nvidia-smi nvlink -s`, clock throttling and Fabric Manager."
+    if on_network:
+        remedy = "Check each NIC's PCIe width, link rate and error counters, and ACS."
+    is_low = slow[-1] == size or 2 * len(slow) > len(large)
+    lead = (
+        Finding("fail", "low bandwidth: ", remedy) if is_low else Finding("warn", "a dip: ", remedy)
+    )
+    return _measured(lead, slow[-1], sweep[slow[-1]], large[slow[-1]])
+
+
+def _measured(lead: Finding, size: int, busbw: float, bounds: Bounds) -> Finding:
+    typically = f" (typically {bounds.typical:.3g})" if bounds.typical else ""
+    return replace(
+        lead,
+        message=f"{lead.message}{_at(size, busbw)}, expected at least {bounds.low:g}{typically}",
+        value=busbw,
+        low=bounds.low,
+        high=bounds.high,
+        unit="GB/s",
+        expected_from=bounds.source,
+    )
+
+
+def _too_high(size: int, busbw: float, bounds: Bounds) -> Finding:
+    message = f"{_at(size, busbw)}, expected at most {bounds.high:g}"
+    if bounds.source == "model":
+        message = (
+            f"{_at(size, busbw)} is above the physical ceiling of {bounds.high:g}: "
+            "the test did not cross the links that it claims to"
+        )
+    remedy = (
+        "Check the ranks' hosts, and that the hardware (NICs, SHARP, NVLink) is described rightly."
+    )
+    return replace(_measured(Finding("fail", "", remedy), size, busbw, bounds), message=message)
+
+
+def _dip(rows: Sequence[Row]) -> str | None:
+    """The deepest fall below what a size no larger has reached."""
+    best, dips = 0.0, []
+    for row in sorted(rows, key=lambda row: (row.size, -row.busbw)):
+        best = max(best, row.busbw)
+        if row.size >= _DIP_FROM and row.busbw < _DIP_BELOW * best:
+            dips.append((row.busbw / best, f"a dip to {_at(row.size, row.busbw)}, from {best:.4g}"))
+    return min(dips)[1] if dips else None

@@ -1,4 +1,4 @@
-"""nccl.run: did the benchmark run as one whole job, and compute the right values?"""
+"""nccl.run: did the job run as one, to its end, and compute the right values?"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -9,25 +9,25 @@ from fabverify.model.results import Finding, Status
 from fabverify.model.text import counted, excerpt
 from fabverify.model.units import format_size
 from fabverify.nccl.runs import NcclRun, Problem
+from fabverify.nccl.suspects import stuck_in_init, suspects_of
 
-_READ_EVIDENCE = "Read the job's output in the evidence, and dmesg on its nodes."
+_READ_MORE = "Read the job's whole output (with NCCL_DEBUG=INFO), and dmesg on its nodes."
+_FIND_HANG = "Look for Xids, ACS and dead links."
 
 
 @dataclass(frozen=True, slots=True)
-class Ending:
-    """How a job ended, as seen from outside it."""
+class Launch:
+    """What is known of a job from having started it."""
 
+    rank_hosts: Sequence[str]  # the short host name of every rank
     exit_status: int | None
     timed_out_after: float | None = None
     last_words: str = ""
 
 
-def judge_run(run: NcclRun, ending: Ending, rank_hosts: Sequence[str]) -> Finding:
-    """`fail` is about the cluster. `error` means that the job never got as far as testing it.
-
-    `rank_hosts` has the short host name of every rank that was started.
-    """
-    if run.headers > 1:
+def judge_run(run: NcclRun, launch: Launch | None = None) -> Finding:
+    """`fail` is about the cluster. `error` means that the job never got as far as testing it."""
+    if run.jobs > 1:
         return Finding(
             "error",
             "the ranks ran as separate jobs, so no network was tested",
@@ -36,52 +36,112 @@ def judge_run(run: NcclRun, ending: Ending, rank_hosts: Sequence[str]) -> Findin
     if run.has_wrong_values:
         remedy = "Data is being corrupted: look for ECC errors and Xids, and unset NCCL_PROTO."
         return Finding("fail", "the collective computed wrong values", remedy)
-    if ending.exit_status != 0 or not run.finished:
-        return _failure(run, ending)
-    seen = Counter(rank.host for rank in run.ranks)
-    if seen != Counter(rank_hosts):
-        return Finding(
-            "error",
-            f"{counted(seen.total(), 'rank')} ran on {fold(seen) or 'no host'}, "
-            f"expected {len(rank_hosts)} on {fold(rank_hosts)}",
-            "Check fabverify_launcher_args and fabverify_mpi_host; a container needs --uts=host.",
-        )
+    if not (run.is_benchmark or launch):
+        return _of_other_job(run)
+    reported_failure = any(problem.from_benchmark for problem in run.problems)
+    if not run.finished or reported_failure or (launch and launch.exit_status != 0):
+        return _failure(run, launch)
+    if launch and (misplaced := _misplaced(run, launch.rank_hosts)):
+        return misplaced
     if not run.rows:
-        return Finding("error", "the job printed no results", _READ_EVIDENCE)
-    return Finding("pass", f"{counted(len(rank_hosts), 'rank')} finished with no wrong values")
+        return Finding("error", "the job printed no results", _READ_MORE)
+    return _success(run)
 
 
-def _failure(run: NcclRun, ending: Ending) -> Finding:
+def hosts_to_look_at(run: NcclRun) -> tuple[str, ...]:
+    """Of a job that failed. Empty where its output does not narrow that down."""
     problem = run.first_problem
+    return (suspects_of(run, problem) if problem else stuck_in_init(run)) or ()
+
+
+def _success(run: NcclRun) -> Finding:
+    for problem in run.problems:
+        if problem.signature and not problem.signature.fatal:
+            return _explained(run, problem, "warn")
+    ranks = counted(run.rank_count, "rank") if run.rank_count else "it"
+    has_checked = any(p.wrong is not None for row in run.rows for p in row.placements)
+    return Finding("pass", f"{ranks} finished" + " with no wrong values" * has_checked)
+
+
+def _misplaced(run: NcclRun, rank_hosts: Sequence[str]) -> Finding | None:
+    seen = Counter(rank.host for rank in run.ranks)
+    if seen == Counter(rank_hosts):
+        return None
+    return Finding(
+        "error",
+        f"{counted(seen.total(), 'rank')} ran on {fold(seen) or 'no host'}, "
+        f"expected {len(rank_hosts)} on {fold(rank_hosts)}",
+        "Check fabverify_launcher_args and fabverify_mpi_host; a container needs --uts=host.",
+    )
+
+
+def _of_other_job(run: NcclRun) -> Finding:
+    """A training job's log has no footer, so only its errors and its start can be judged."""
+    problem = run.first_problem
+    if problem and any(other.is_fatal for other in run.problems):
+        return _explained(run, problem)
+    if not any(log.initialised for log in run.logs.values()):
+        if problem:
+            return _explained(run, problem)
+        where = _where(run)
+        return Finding(
+            "error", f"the log ends {where}: the job hung, or the log is cut", _FIND_HANG
+        )
+    if problem:
+        return _explained(run, problem, "warn")
+    return Finding("pass", "NCCL started, and logged no error")
+
+
+def _failure(run: NcclRun, launch: Launch | None) -> Finding:
+    problem, timeout = run.first_problem, launch.timed_out_after if launch else None
     # What a job prints while it is being killed is not why it hung.
-    if problem and not (ending.timed_out_after and _is_vague(problem)):
-        return _explained(problem)
-    if not run.headers:
-        how = f"ended with status {ending.exit_status}"
-        if ending.timed_out_after:
-            how = f"printed nothing in {ending.timed_out_after:g} s"
+    if problem and not (timeout and _is_vague(problem)):
+        return _explained(run, problem)
+    if launch is None:
+        message = f"the output stops {_where(run)}: the job hung or was killed, or the log is cut"
+        return Finding("fail", message, _FIND_HANG)
+    if not run.is_benchmark:
+        how = f"ended with status {launch.exit_status}"
+        how = f"printed nothing in {timeout:g} s" if timeout else how
         return Finding(
             "error",
-            f"nccl-tests never started: it {how} ({excerpt(ending.last_words) or 'no output'})",
+            f"nccl-tests never started: it {how} ({excerpt(launch.last_words) or 'no output'})",
             "Run the command from the evidence by hand. If MPI hangs, name its interface in "
             "fabverify_launcher_args (--mca btl_tcp_if_include NAME).",
         )
-    where = f"after the {format_size(run.rows[-1].size)} row" if run.rows else "before any result"
+    if timeout:
+        remedy = f"{_FIND_HANG} If it is only slow, raise fabverify_job_timeout."
+        return Finding("fail", f"hung {_where(run)}; stopped at {timeout:g} s", remedy)
+    return Finding("fail", f"stopped {_where(run)}, exit status {launch.exit_status}", _READ_MORE)
+
+
+def _where(run: NcclRun) -> str:
     if run.finished:
-        where = "after its last result"
-    if ending.timed_out_after:
-        remedy = "Look for Xids, ACS and dead links. If only slow, raise fabverify_job_timeout."
-        return Finding("fail", f"hung {where}; stopped at {ending.timed_out_after:g} s", remedy)
-    return Finding("fail", f"stopped {where}, exit status {ending.exit_status}", _READ_EVIDENCE)
+        return "after its last result"
+    if run.stopped_at is not None:
+        return f"in the {format_size(run.stopped_at)} row"
+    if run.rows:
+        return f"after the {format_size(run.rows[-1].size)} row"
+    laggards = stuck_in_init(run)
+    if laggards is not None:
+        return "in NCCL's initialisation" + (f", waiting for {fold(laggards)}" if laggards else "")
+    return "before any result" if run.is_benchmark else "before NCCL has started"
 
 
 def _is_vague(problem: Problem) -> bool:
     return problem.signature is None or problem.signature.secondary
 
 
-def _explained(problem: Problem) -> Finding:
-    quoted = f"{problem.host}: {problem.text}" if problem.host else problem.text
+def _explained(run: NcclRun, problem: Problem, status: Status = "fail") -> Finding:
+    """An unknown error is quoted, and not guessed at."""
+    quoted = ": ".join([*problem.hosts[:1], problem.text])
+    suspects = suspects_of(run, problem)
+    look = f"; look at {fold(suspects)}" if suspects and suspects != problem.hosts[:1] else ""
     if not (signature := problem.signature):
-        return Finding("fail", f"the job failed ({quoted})", _READ_EVIDENCE)
-    status: Status = "error" if signature.blame == "launch" else "fail"
-    return Finding(status, f"{signature.cause} ({quoted})", signature.remedy)
+        kind = "a warning" if status == "warn" else "an error"
+        return Finding(status, f"{kind} of no known kind{look} ({quoted})", _READ_MORE)
+    cause = signature.cause
+    if signature.name == "collective-timeout" and run.is_benchmark:
+        cause += f" {_where(run)}"
+    status = "error" if signature.blame == "launch" else status
+    return Finding(status, f"{cause}{look} ({quoted})", signature.remedy)

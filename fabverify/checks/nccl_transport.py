@@ -1,39 +1,167 @@
-"""nccl.transport: did this host send its data over RDMA, or fall back to TCP?"""
+"""nccl.transport: what carried each host's data, and was it what should have?"""
 
-from fabverify.model.results import Finding
-from fabverify.nccl.runs import HostLog
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+
+from fabverify.model.hostlist import fold
+from fabverify.model.results import Finding, Status, worst
+from fabverify.model.text import counted
+from fabverify.nccl.host_log import HostLog
+from fabverify.nccl.runs import NcclRun
+from fabverify.nccl.signatures import likeliest_reason
+
+UNVERIFIED = Finding(
+    "error",
+    "transport unverified: no NCCL log from this host names a network",
+    "Run with NCCL_DEBUG=INFO, and let nothing hide or redirect that output.",
+)
 
 
-def judge_transport(log: HostLog | None, *, spans_hosts: bool, wants_rdma: bool) -> Finding:
-    if log is None or log.network is None:
-        return Finding(
-            "error",
-            "transport unverified: no NCCL log from this host names a network",
-            "Make sure that nothing in the prologue, prefix or launcher hides NCCL's INFO output.",
+@dataclass(frozen=True, slots=True)
+class Wanted:
+    """What the hardware of a host should give."""
+
+    rdma: bool = True
+    nvlink: bool = False
+    nvls: bool = False
+    sharp: bool = False
+    nics: int | None = None
+    missing_nic: Status = "fail"
+    will_span_hosts: bool = False  # so TCP on a lone host, though harmless now, is an omen
+
+
+class Transports:
+    """Judges the hosts of one run, each against what is wanted and against the others."""
+
+    def __init__(self, run: NcclRun) -> None:
+        logs = [log for log in run.logs.values() if log.network]
+        self._run = run
+        self._families = Counter(_family(log) for log in logs)
+        self._nic_counts = Counter(len(log.devices) for log in logs if log.devices)
+        self._all_devices = Counter(device for log in logs for device in log.devices)
+        # Only some ranks log SHARP, so it is the job that has it.
+        self._has_sharp = any("sharp" in log.features for log in run.logs.values())
+
+    def judge(self, host: str, wanted: Wanted) -> Finding:
+        log = self._run.logs.get(host)
+        if log is None:
+            return UNVERIFIED
+        problems = list(_inside_node(log, wanted))
+        if log.network is None:
+            problems.append(UNVERIFIED)
+        elif log.carrier == "tcp":
+            problems += [self._on_tcp(log, wanted)] if wanted.rdma else []
+        else:
+            problems += self._on_fast_network(log, wanted)
+        return _joined(problems) if problems else Finding("pass", _description(log))
+
+    def _on_tcp(self, log: HostLog, wanted: Wanted) -> Finding:
+        reason = likeliest_reason(log.fallback_reasons)
+        remedy = reason.remedy if reason else "Read the NET/ lines of its NCCL log."
+        because = f": {reason.cause}" if reason else ""
+        if self._run.spans_hosts is False and not wanted.will_span_hosts:
+            return Finding("pass", f"chose TCP, but no data left the host{because}")
+        if not self._run.spans_hosts or (log.cross_node_nvlink and not log.routes):
+            return Finding(
+                "warn", f"chose TCP, so jobs across nodes will fall back{because}", remedy
+            )
+        over_ipoib = [name for name in log.socket_interfaces if name.startswith("ib")]
+        over = f" over {fold(over_ipoib)} (IPoIB, not RDMA)" if over_ipoib else ""
+        others = sorted(set(self._families) - {_family(log)})
+        beside = f", while other hosts use {', '.join(others)}" if others else ""
+        return Finding("fail", f"socket fallback to TCP{over}{because}{beside}", remedy)
+
+    def _on_fast_network(self, log: HostLog, wanted: Wanted) -> Iterator[Finding]:
+        if log.carrier in (None, "libfabric"):
+            message = f"uses the network {log.network}, which the log does not show to be RDMA"
+            yield Finding("warn", message, "Check that this plugin and provider are intended.")
+        if not self._run.spans_hosts:
+            return
+        yield from self._odd_network(log)
+        yield from self._fewer_nics(log, wanted)
+        if log.carrier == "rdma" and (plain := log.nics_used - log.nics_with_gdr):
+            remedy = (
+                "Load nvidia_peermem or use the open driver (DMA-BUF); check NCCL_NET_GDR_LEVEL."
+            )
+            if log.nics_with_gdr:
+                remedy = "Check that each GPU has a working NIC near it (`nvidia-smi topo -m`)."
+            yield Finding("warn", f"RDMA without GPUDirect on {fold(plain)}", remedy)
+        asked = wanted.sharp or log.settings.get("NCCL_COLLNET_ENABLE") == "1"
+        is_ring = log.settings.get("NCCL_ALGO", "").lower() == "ring"
+        if asked and not (self._has_sharp or is_ring) and log.initialised:
+            remedy = (
+                "Check sharp_am on the subnet manager, the HPC-X plugin and NCCL_COLLNET_ENABLE."
+            )
+            yield Finding("warn", "SHARP is wanted but did not come up", remedy)
+
+    def _odd_network(self, log: HostLog) -> Iterator[Finding]:
+        """A host on TCP answers for the mismatch itself, so only the others are compared here."""
+        families = Counter({f: n for f, n in self._families.items() if f != "TCP"})
+        own = families.pop(_family(log), 0)
+        if families and own <= max(families.values()):
+            is_outvoted = own < max(families.values()) and not self._run.finished
+            yield Finding(
+                "fail" if is_outvoted else "warn",
+                f"uses {log.network}, while other hosts use {', '.join(sorted(families))}",
+                "Install the same NCCL network plugin, with the same settings, on every host.",
+            )
+
+    def _fewer_nics(self, log: HostLog, wanted: Wanted) -> Iterator[Finding]:
+        count = len(log.devices)
+        usual, holders = max(self._nic_counts.items(), key=lambda e: e[::-1], default=(0, 0))
+        expected = wanted.nics or usual
+        if not count or count >= expected:
+            return
+        # One other host with more may just as well have a storage NIC too many.
+        is_certain = wanted.nics or holders > self._nic_counts[count]
+        absent = [
+            name for name, _ in self._all_devices.most_common(usual) if name not in log.devices
+        ]
+        yield Finding(
+            wanted.missing_nic if is_certain else "warn",
+            f"NCCL sees {counted(count, 'NIC')}, "
+            f"{'expected' if wanted.nics else 'fewer than its peers with'} {expected}"
+            + (f" (not {fold(absent)})" if absent else ""),
+            "NCCL skips ports that are down or filtered out: check `ibstat` and NCCL_IB_HCA.",
         )
+
+
+def _inside_node(log: HostLog, wanted: Wanted) -> Iterator[Finding]:
+    if wanted.nvlink and "shm" in log.features:
+        disabled = [name for name in ("NCCL_P2P_DISABLE", "NCCL_P2P_LEVEL") if name in log.settings]
+        remedy = (
+            "Check `nvidia-smi topo -m`, Fabric Manager, and that ranks can see each other's GPUs."
+        )
+        message = "GPUs talk through host memory (SHM), not NVLink"
+        yield Finding("fail", message, f"Unset {disabled[0]}." if disabled else remedy)
+    switch = log.settings.get("NCCL_NVLS_ENABLE")
+    is_wanted = switch == "1" or (wanted.nvls and switch != "0")
+    if "nvls-failed" in log.features or (is_wanted and "nvls-unavailable" in log.features):
+        remedy = "Check Fabric Manager; if it was restarted, reset the GPUs or reboot."
+        yield Finding("warn", "NVLS is wanted but did not come up", remedy)
+
+
+def _family(log: HostLog) -> str:
+    """Versions of one plugin work together."""
+    return "TCP" if log.carrier == "tcp" else re.sub(r"[ _]v\d+$|^AWS ", "", log.network or "")
+
+
+def _description(log: HostLog) -> str:
     if log.carrier == "tcp":
-        return (
-            _on_tcp(log, spans_hosts)
-            if wants_rdma
-            else Finding("pass", "uses TCP; there is no RDMA fabric")
-        )
-    if log.carrier == "unrecognised":
-        message = f"uses the network {log.network}, which is not known to be RDMA"
-        return Finding("warn", message, "Check that this plugin is the intended one.")
+        return "uses TCP, and no RDMA fabric is expected"
     if log.cross_node_nvlink and not log.routes:
-        return Finding("pass", f"data crossed NVLink; {log.network} stood by")
-    if spans_hosts and log.carrier == "rdma" and log.plain_channels and not log.gdr_channels:
-        remedy = "Load nvidia_peermem or use the open driver (DMA-BUF); check NCCL_NET_GDR_LEVEL."
-        return Finding("warn", f"RDMA ({log.network}) without GPUDirect", remedy)
-    return Finding("pass", f"uses {log.network}{' with GPUDirect' if log.gdr_channels else ''}")
+        return f"data crossed NVLink; {log.network} stood by"
+    network = f"{log.network} ({log.provider})" if log.provider else log.network
+    if log.carrier == "rdma" and log.nics_with_gdr:
+        return f"RDMA with GPUDirect through {network}, on {fold(log.nics_with_gdr)}"
+    return f"uses {network}"
 
 
-def _on_tcp(log: HostLog, spans_hosts: bool) -> Finding:
-    reason = log.hints[0] if log.hints else None
-    because = f": {reason.cause}" if reason else ""
-    remedy = reason.remedy if reason else "Read the NET/ lines of its NCCL log in the evidence."
-    if spans_hosts and (log.routes or not log.cross_node_nvlink):
-        return Finding("fail", f"socket fallback to TCP{because}", remedy)
-    return Finding(
-        "warn", f"chose TCP sockets, so jobs across nodes will fall back{because}", remedy
-    )
+def _joined(findings: Iterable[Finding]) -> Finding:
+    """One result for each host keeps its name stable. The worst leads, and gives the remedy."""
+    others = list(findings)
+    first = worst(others)
+    others.remove(first)
+    return replace(first, message="; also: ".join(f.message for f in (first, *others)))

@@ -6,7 +6,9 @@ from typing import Annotated
 import typer
 
 from fabverify import __version__
+from fabverify.cli.analyze import analyze
 from fabverify.cli.demo import demo
+from fabverify.cli.expect import expect
 from fabverify.cli.inventory import inventory
 from fabverify.cli.run import run
 from fabverify.model.errors import InputError
@@ -20,7 +22,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (run, demo, inventory):
+for command in (run, demo, analyze, expect, inventory):
     app.command()(command)
 
 

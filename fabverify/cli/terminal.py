@@ -1,7 +1,8 @@
 """Progress and the summary: live on a terminal, plain lines in a CI log."""
 
+import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -16,13 +17,36 @@ _LOG_WIDTH = 100
 _LOG_INTERVAL = 30
 
 
+class _Console(Console):
+    """A reader that has gone, as after `| head`, must not end the run or change its exit code."""
+
+    def on_broken_pipe(self) -> None:
+        self.quiet = True
+        os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
+
+    def show(self, line: Text) -> None:
+        try:
+            self.print(line, highlight=False, soft_wrap=True)
+        except OSError:
+            self.on_broken_pipe()
+
+
+class Screen:
+    def __init__(self) -> None:
+        self._console = _Console()
+        self.width = max(self._console.width, 40) if self._console.is_terminal else _LOG_WIDTH
+
+    def show(self, lines: Iterable[Text]) -> None:
+        self._console.show(Text("\n").join(lines))
+
+
 class TerminalProgress:
     def __init__(self) -> None:
-        self._console = Console(stderr=True, highlight=False, soft_wrap=True)
+        self._console = _Console(stderr=True)
         self._began = time.monotonic()
 
     def say(self, line: str) -> None:
-        self._console.print(Text(line))
+        self._console.show(Text(line))
 
     @contextmanager
     def activity(self, title: str | None, total: int) -> Iterator[Callable[[], None]]:
@@ -65,9 +89,6 @@ class TerminalProgress:
 
 
 def print_summary(record: RunRecord, folder: Path, *, everything: bool) -> None:
-    console = Console(highlight=False, soft_wrap=True)
-    width = max(console.width, 40) if console.is_terminal else _LOG_WIDTH
-    lines = summary(record, width, everything=everything)
+    screen = Screen()
     reports = Text(f"Reports: {folder}/ (junit.xml, report.json, report.html, evidence/)")
-    for line in (Text(), *lines, Text(), reports):
-        console.print(line)
+    screen.show([Text(), *summary(record, screen.width, everything=everything), Text(), reports])

@@ -26,7 +26,7 @@ class Trial:
 
     @property
     def is_correct(self) -> bool:
-        return self.run.status == "pass" and not any(map(self.fell_back, self.hosts))
+        return self.run.status in ("pass", "warn") and not any(map(self.fell_back, self.hosts))
 
     @property
     def is_sound(self) -> bool:
@@ -34,6 +34,7 @@ class Trial:
         return self.is_correct and self.bandwidth.status != "fail"
 
     def fell_back(self, host: str) -> bool:
+        """By its own log: to TCP from RDMA, or to host memory from NVLink."""
         return self.transport[host].status == "fail"
 
 

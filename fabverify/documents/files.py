@@ -1,12 +1,18 @@
 """Reads a text file however it was saved."""
 
 import codecs
+import os
 from pathlib import Path
 
 from fabverify.model.errors import InputError, Origin
 from fabverify.model.units import MIB, format_size
 
 MAX_FILE_BYTES = 32 * MIB
+
+
+def user_path(text: str) -> Path:
+    """With ~ expanded. Unlike pathlib's way, an unknown ~user stays, and is then not found."""
+    return Path(os.path.expanduser(text))  # noqa: PTH111
 
 
 def read_text(path: Path) -> str:

@@ -47,6 +47,10 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, source: str) -> InputE
         cause += f" ({error.context}, from line {error.context_mark.line + 1})"
     if "\t" in lines[index]:
         cause += "; indent with spaces, not tabs"
+    elif "\N{NO-BREAK SPACE}" in "".join(lines[max(index - 1, 0) : index + 1]):
+        cause += "; there is a no-break space on this line or the one before"
+    elif lines[index].startswith("```"):
+        cause += "; remove the Markdown fence"
     elif ": {{" in lines[index]:
         cause += "; quote a value that starts with {{"
     return InputError(Origin(source, index + 1), cause)
@@ -91,7 +95,9 @@ class _Builder:
 
     def _alias(self, event: yaml.AliasEvent) -> object:
         if event.anchor not in self._anchors:
-            raise InputError(self._at(event), f"*{event.anchor} names no earlier anchor")
+            raise InputError(
+                self._at(event), "no earlier anchor has this name; quote a value that starts with *"
+            )
         value, size = self._anchors[event.anchor]
         self._count(size, event)
         return value

@@ -1,55 +1,107 @@
-"""The bus bandwidth to expect of a collective on given hardware. See docs/bandwidth.md."""
+"""The bus bandwidth to expect of a collective on given hardware, with the arithmetic in words."""
 
 import math
 from dataclasses import dataclass
+from typing import get_args
 
-from fabverify.hardware.profiles import GpuProfile
-from fabverify.model.benchmarks import Algorithm, Collective
+from fabverify.hardware.limits import Limit, inside_limit, network_limit
+from fabverify.hardware.setup import Setup, bus_factor
+from fabverify.model.benchmarks import Collective
+from fabverify.model.text import counted
+from fabverify.model.units import GIB, MIB, format_size
 
-_WIRE_EFFICIENCY = 0.94
-_TREE_EFFICIENCY = 0.86
-_LOW_SHARE = 0.85
-_RING_SHAPED = ("all_reduce", "all_gather", "reduce_scatter", "broadcast", "reduce")
+# `low` as a share of `typical`. Healthy sites differ by about a tenth; a guess needs more room.
+_LOW_CALIBRATED, _LOW_DERIVED, _LOW_UNSTEADY = 0.85, 0.75, 0.5
+_LATENCY_SLACK = 1.25
+# Seconds that a 1 GiB operation takes beyond its transfer, fitted to published sweeps.
+_LATENCY_IN_NODE = 150e-6
+_LATENCY_PER_DOUBLING = 200e-6
+_LATENCY_PER_RING_STEP = 4e-6
+_LATENCY_IN_DOMAIN = 600e-6
+_LATENCY_PER_DOMAIN = 230e-6
+# Smaller messages use protocols that start faster.
+_LATENCY_EXPONENT = 0.17
+
+_SMALLEST_JUDGED = 256 * MIB
+_LEAST_TRANSFER_SHARE = 0.4
 
 
-@dataclass(frozen=True, slots=True)
-class Setup:
-    gpu: GpuProfile
-    gpus_per_node: int
-    nodes: int
-    collective: Collective
-    algorithm: Algorithm | None = None
-    nics: int = 0
-    nic_gbps: float = 0.0
+class NoRangeError(Exception):
+    """The model has nothing to go on. The message says what is lacking."""
 
 
 @dataclass(frozen=True, slots=True)
 class Range:
     low: float
     typical: float
+    ceiling: float
+    calibrated: bool
+    is_large: bool  # at this size a slow link would show, and not hide in latency
+    basis: tuple[str, ...]
 
 
-def expected_range(setup: Setup, size: int) -> Range | None:
-    """None where the model has nothing to go on."""
-    peak = _peak(setup)
-    if not peak:
-        return None
-    ranks = setup.gpus_per_node * setup.nodes
-    latency = 120e-6 if setup.nodes == 1 else 250e-6 * math.log2(setup.nodes) + 2e-6 * ranks
-    transfer = size * (2 if setup.collective == "all_reduce" else 1) / (peak * 1e9)
+def expected_range(setup: Setup, size: int) -> Range:
+    limits = _limits(setup)
+    tightest = min(limits, key=lambda limit: limit.typical)
+    peak, ceiling = tightest.typical, min(limit.ceiling for limit in limits)
+    transfer = size * bus_factor(setup.collective, setup.ranks) / (peak * 1e9)
+    latency = _latency(setup, size)
+    share = _low_share(setup, tightest)
     typical = peak * transfer / (transfer + latency)
-    return Range(_LOW_SHARE * typical, typical)
+    low = share * peak * transfer / (transfer + _LATENCY_SLACK * latency)
+    basis = [
+        f"{setup.collective} on {counted(setup.nodes, 'node')} of {setup.gpus_per_node} "
+        f"{setup.gpu.name}, n = {setup.ranks} ranks.",
+        *(line for limit in limits for line in limit.words),
+        f"So {tightest.name} sets the pace, at {peak:.4g} GB/s. At {format_size(size)}, "
+        f"{latency * 1e3:.2g} ms of latency on {transfer * 1e3:.3g} ms of transfer "
+        f"leaves {typical:.4g}.",
+    ]
+    if floor := _stated_floor(setup, size, peak):
+        low = floor
+        basis.append(f"Two such nodes must reach {floor:g} from 2 GiB up.")
+    else:
+        standing = (
+            "calibrated on measurements" if tightest.calibrated else "derived, not calibrated"
+        )
+        basis.append(f"The figure is {standing}, and low is {low / typical:.0%} of it.")
+    is_large = size >= _SMALLEST_JUDGED and transfer / (transfer + latency) >= _LEAST_TRANSFER_SHARE
+    low, typical, ceiling = (float(f"{figure:.4g}") for figure in (low, typical, ceiling))
+    return Range(low, typical, ceiling, tightest.calibrated, is_large, tuple(basis))
 
 
-def _peak(setup: Setup) -> float | None:
-    gpu, gpus = setup.gpu, setup.gpus_per_node
-    if setup.collective not in _RING_SHAPED or setup.algorithm == "tree":
-        return None
-    free_choice = setup.collective == "all_reduce" and setup.algorithm is None
-    if setup.nodes == 1:
-        return gpu.nvls if free_choice and gpu.nvls and gpus == 8 else gpu.ring
-    network = min(setup.nics * setup.nic_gbps / 8, gpus * gpu.pcie)
-    ring = min(gpu.ring, _WIRE_EFFICIENCY * network)
-    if setup.nodes == 2 and free_choice and gpu.two_node:
-        return max(ring, min(gpu.two_node, _TREE_EFFICIENCY * network * (2 - 1 / gpus)))
-    return ring
+def _limits(setup: Setup) -> list[Limit]:
+    if setup.collective not in get_args(Collective):
+        raise NoRangeError(f"there is no model of {setup.collective}")
+    if setup.ranks < 2:
+        raise NoRangeError("one GPU has no bus bandwidth")
+    limits = [inside_limit(setup)] if setup.domain_gpus > 1 else []
+    if setup.domains > 1:
+        if not (setup.nics and setup.nic_gbps and setup.fabric):
+            raise NoRangeError("the NICs and their rate are not known")
+        limits.append(network_limit(setup, setup.fabric))
+    return limits
+
+
+def _latency(setup: Setup, size: int) -> float:
+    if setup.domain_nodes > 1:
+        seconds = _LATENCY_IN_DOMAIN + _LATENCY_PER_DOMAIN * (setup.domains - 1)
+    else:
+        seconds = _LATENCY_IN_NODE + _LATENCY_PER_DOUBLING * math.log2(setup.nodes)
+    if setup.nodes > 1 and not setup.may_leave_ring:
+        steps = setup.ranks * bus_factor(setup.collective, setup.ranks)
+        seconds += _LATENCY_PER_RING_STEP * steps
+    return seconds * min(1, math.pow(size / GIB, _LATENCY_EXPONENT))
+
+
+def _low_share(setup: Setup, tightest: Limit) -> float:
+    is_on_tcp = setup.domains > 1 and setup.fabric is not None and setup.fabric.cap is not None
+    if tightest.name == "PCIe" or is_on_tcp:
+        return _LOW_UNSTEADY
+    return _LOW_CALIBRATED if tightest.calibrated else _LOW_DERIVED
+
+
+def _stated_floor(setup: Setup, size: int, peak: float) -> float | None:
+    """It holds for two full nodes whose network is fast enough for their tree."""
+    applies = setup.nodes == 2 and size >= 2 * GIB * 0.999 and peak == setup.gpu.tree
+    return setup.gpu.two_node_floor if applies else None

@@ -1,43 +1,170 @@
-# GPU profiles. Bandwidths are GB/s in one direction; docs/bandwidth.md explains each field.
+# GPU profiles. docs/bandwidth.md explains the fields; bandwidths are GB/s in one direction.
 # The first profile whose `match` is found in the GPU's product name applies.
 
-h100:
-  match: '^(?!.*(PCIe|NVL|GH200)).*\bH100\b'
-  link: 450
-  ring: 366
-  nvls: 478
-  two_node: 470
-  pcie: 50
+gb300:
+  match: '(?i)\bGB300\b'
+  gpus_per_node: 4
+  nvlink_domain: 72
+  link: 900
+  ring: 680
+  nvls: 930
+  pcie_gen: 6
+  calibrated: true
   source: >-
-    18 NVLinks of 25 GB/s. Ring 365-370: NVIDIA/nccl issue 1455. NVLS 476-480 and two nodes 470:
-    NVIDIA/nccl-tests issues 290 and 309.
+    932 on 16 nodes in NVIDIA/cluster-readiness-engine, README.md; 895 in NVIDIA/aicr issue 2787.
+    The ring figure is B200's.
 
-h200:
-  match: '^(?!.*(NVL|GH200)).*\bH200\b'
-  link: 450
-  ring: 366
-  nvls: 478
-  two_node: 470
-  pcie: 50
-  source: Ring 365-367 and NVLS 473-482 in stas00/ml-engineering, network/README.md.
+gb200:
+  match: '(?i)\bGB200\b|^NVL72$'
+  gpus_per_node: 4
+  nvlink_domain: 72
+  link: 900
+  ring: 680
+  nvls: 860
+  pcie_gen: 6
+  calibrated: true
+  source: >-
+    835-839 in one rack, 810 in two and 406 in twenty in coreweave/nccl-tests, README.md. The ring
+    figure is B200's.
 
-b200:
-  match: '\bB200\b'
+b300:
+  match: '(?i)\bB300\b'
   link: 900
   ring: 680
   nvls: 842
-  two_node: 680
-  pcie: 50
+  tree: 700
+  pcie_gen: 6
+  calibrated: false
+  source: B200's NVLink. oracle-quickstart/oci-hpc uses floors of 800 on one node and 700 on two.
+
+b200:
+  match: '(?i)\bB200\b'
+  link: 900
+  ring: 680
+  nvls: 842
+  tree: 680
+  pcie_gen: 5
+  calibrated: true
   source: >-
-    18 NVLinks of 50 GB/s. Ring 682 and NVLS 838-846 in stas00/ml-engineering, network/README.md.
-    The two-node figure is derived.
+    18 NVLinks of 50 GB/s. Ring 673-682 and NVLS 838-846 in stas00/ml-engineering, network/README.md.
+    The tree figure is taken to be the ring's.
+
+h100-pcie:
+  match: '(?i)\bH[12]00\b.*(PCIe|NVL)'
+  nvlink: false
+  link: 63
+  bridge: 900
+  ring: 30
+  pcie_gen: 5
+  calibrated: false
+  source: As pcie-gen5. Cards may be joined by NVLink bridges, which only raises the ceiling.
+
+h100: &hopper
+  match: '(?i)\bH100\b'
+  link: 450
+  ring: 366
+  nvls: 478
+  tree: 472
+  two_node_floor: 400
+  pcie_gen: 5
+  calibrated: true
+  source: >-
+    18 NVLinks of 25 GB/s. Ring 365-370 in NVIDIA/nccl issue 1455. NVLS 476-480, and 470 on two
+    nodes, in NVIDIA/nccl-tests issues 290 and 309. 438-487 on two nodes from 2 GiB up in
+    aws-samples/awsome-distributed-training; 400-450 is the figure commonly quoted.
+
+h200:
+  <<: *hopper
+  match: '(?i)\bH200\b'
+  source: Ring 363-367 and NVLS 473-482 in stas00/ml-engineering, network/README.md; else as h100.
+
+h800:
+  match: '(?i)\bH800\b(?!.*(PCIe|NVL))'
+  link: 200
+  ring: 163
+  nvls: 215
+  tree: 210
+  pcie_gen: 5
+  calibrated: false
+  source: H100's figures, scaled to 8 NVLinks. One user reports 215 in NVIDIA/nccl issue 1374.
+
+a100-pcie:
+  match: '(?i)\bA[18]00\b.*PCIe'
+  nvlink: false
+  link: 31.5
+  bridge: 300
+  ring: 18
+  pcie_gen: 4
+  calibrated: false
+  source: As pcie-gen4. A bridged pair reaches 208 in NVIDIA/nccl-tests issue 178.
 
 a100:
-  match: '\bA100.SXM'
+  match: '(?i)\bA100\b'
   link: 300
   ring: 232
-  two_node: 190
-  pcie: 25
+  tree: 190
+  pcie_gen: 4
+  calibrated: true
   source: >-
-    12 NVLinks of 25 GB/s. Ring 223-235 in microsoft/superbenchmark, tests/data. Two nodes 188.5 in
-    NVIDIA/deepops, docs/k8s-cluster/nvidia-network-operator.md.
+    12 NVLinks of 25 GB/s. Ring 223-235 in microsoft/superbenchmark, tests/data. 188.5 on two nodes
+    in NVIDIA/deepops, docs/k8s-cluster/nvidia-network-operator.md.
+
+a800:
+  match: '(?i)\bA800\b'
+  link: 200
+  ring: 160
+  pcie_gen: 4
+  calibrated: false
+  source: 8 NVLinks of 25 GB/s. A maintainer expects 160 in NVIDIA/nccl issue 412.
+
+v100:
+  match: '(?i)\bV100\b(?!.*PCIe)'
+  link: 150
+  ring: 120
+  pcie_gen: 3
+  calibrated: false
+  source: 6 NVLinks of 25 GB/s, which NCCL's own model (src/graph/topo.h) rates at 20 each.
+
+mi300x:
+  match: '(?i)\bMI300X\b'
+  link: 448
+  mesh: true
+  ring: 325
+  tree: 360
+  pcie_gen: 5
+  calibrated: false
+  source: >-
+    7 xGMI links of 64 GB/s. Floors of 310 and 314 on one node in oracle-quickstart/oci-hpc and
+    Azure/azurehpc-health-checks; 358 on two nodes in oracle-quickstart/oci-hpc-oke.
+
+# Servers without NVLink. What they reach depends much on the board, so the range is wide.
+pcie-gen5:
+  match: '(?i)RTX (5090|PRO 6000)'
+  nvlink: false
+  link: 63
+  ring: 30
+  pcie_gen: 5
+  calibrated: false
+  source: 28 on eight RTX 5090 and 35 on four in NVIDIA/nccl issue 1639.
+
+pcie-gen4: &pcie-gen4
+  match: '(?i)\b(L4|A10G?|A16)\b|RTX (4090|6000 Ada)|^PCIe$'
+  nvlink: false
+  link: 31.5
+  ring: 18
+  pcie_gen: 4
+  calibrated: false
+  source: 20 on three A100 in NVIDIA/nccl-tests issue 178. NVIDIA/NVSentinel suggests a floor of 15.
+
+l40s:
+  <<: *pcie-gen4
+  match: '(?i)\bL40S?\b'
+
+pcie-gen3:
+  match: '(?i)\bT4\b|\bV100S?\b'
+  nvlink: false
+  link: 15.75
+  ring: 9
+  pcie_gen: 3
+  calibrated: false
+  source: Half of pcie-gen4.

@@ -1,29 +1,54 @@
-"""GPU profiles: those in the data file beside this one, and a site's own."""
+"""GPU and fabric profiles: those in the data files beside this one, and a site's own."""
 
 import re
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
+from typing import Annotated
 
-from fabverify.documents.schema import Positive, Schema, Text, read_named
+from pydantic import Field
+
+from fabverify.documents.files import user_path
+from fabverify.documents.schema import Count, Positive, Schema, Text, read_named
 
 
 class GpuProfile(Schema):
     name: Text
     match: re.Pattern[str]
+    gpus_per_node: Count = 8
+    nvlink: bool = True
+    nvlink_domain: Count | None = None
+    mesh: bool = False
     link: Positive
+    bridge: Positive | None = None
     ring: Positive
     nvls: Positive | None = None
-    two_node: Positive | None = None
-    pcie: Positive
+    tree: Positive | None = None
+    two_node_floor: Positive | None = None
+    pcie_gen: Annotated[int, Field(ge=3, le=6)]
+    calibrated: bool = False
     source: Text
+
+
+class FabricProfile(Schema):
+    name: Text
+    efficiency: Positive
+    cap: Positive | None = None
+    generations: Mapping[str, Positive] = Field(default_factory=dict)
+    calibrated: bool
+    source: Text
+
+
+@cache
+def fabric_profiles() -> Mapping[str, FabricProfile]:
+    return read_named(FabricProfile, Path(__file__).with_name("fabrics.yml"))
 
 
 @cache
 def gpu_profiles(site_file: str | None = None) -> Mapping[str, GpuProfile]:
     """A site's own profiles come first, and replace built-in ones of the same name."""
     builtin = read_named(GpuProfile, Path(__file__).with_name("gpus.yml"))
-    own = read_named(GpuProfile, Path(site_file).expanduser()) if site_file else {}
+    own = read_named(GpuProfile, user_path(site_file)) if site_file else {}
     return {**own, **builtin, **own}
 
 

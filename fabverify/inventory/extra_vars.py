@@ -2,8 +2,8 @@
 
 import shlex
 from collections.abc import Iterable
-from pathlib import Path
 
+from fabverify.documents.files import user_path
 from fabverify.documents.values import Table
 from fabverify.documents.variables import Variable, layer_of
 from fabverify.documents.yaml_reader import parse_yaml, read_yaml
@@ -18,7 +18,7 @@ def read_extra_vars(arguments: Iterable[str]) -> dict[str, Variable]:
 
 def _read(text: str) -> dict[str, Variable]:
     if text.startswith("@"):
-        document, origin = read_yaml(Path(text[1:]).expanduser()), Origin(text[1:], 1)
+        document, origin = read_yaml(user_path(text[1:])), Origin(text[1:], 1)
     elif text.startswith(("{", "[")):
         document, origin = parse_yaml(text, _OPTION.source), _OPTION
     else:

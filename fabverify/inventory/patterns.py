@@ -2,9 +2,8 @@
 
 import re
 from fnmatch import fnmatchcase
-from pathlib import Path
 
-from fabverify.documents.files import read_text
+from fabverify.documents.files import read_text, user_path
 from fabverify.inventory.ranges import expand_ranges
 from fabverify.inventory.store import Inventory
 from fabverify.model.errors import InputError, Origin, suggestion
@@ -39,7 +38,7 @@ def read_limit(limit: str) -> str:
     """The pattern itself, or the lines of the file that @FILE names."""
     if not limit.startswith("@"):
         return limit
-    lines = read_text(Path(limit[1:]).expanduser()).splitlines()
+    lines = read_text(user_path(limit[1:])).splitlines()
     return ",".join(line.partition("#")[0] for line in lines)
 
 

@@ -8,7 +8,7 @@ Status = Literal["pass", "warn", "fail", "error", "skip"]
 SkipReason = Literal[
     "not-applicable", "no-privilege", "not-installed", "busy", "blocked", "out-of-time"
 ]
-ExpectedFrom = Literal["inventory", "playbook", "profile", "peers", "model", "default"]
+ExpectedFrom = Literal["inventory", "playbook", "option", "profile", "peers", "model", "default"]
 
 WORST_FIRST: tuple[Status, ...] = ("fail", "error", "warn", "skip", "pass")
 PREFLIGHT = "preflight"

@@ -1,4 +1,4 @@
-# Error messages of NCCL, nccl-tests, CUDA and Open MPI, worded as in their source.
+# Error messages of NCCL, nccl-tests, CUDA, PyTorch and launchers, from their source or real logs.
 # The first entry that matches a line applies.
 #
 # blame:     reporter (the default) - the host that printed it
@@ -6,6 +6,7 @@
 #            either   - either end, or the path between them
 #            launch   - the job never reached the hardware, so nothing was learnt about it
 # secondary: usually follows from another error, and is reported only if there is no other
+# fatal:     false for a message that a job can survive
 
 prologue:
   match: 'fabverify_prologue failed'
@@ -38,7 +39,7 @@ no-mpi-daemon:
   blame: launch
 
 no-ssh-client:
-  match: 'plm_(rsh|ssh)_agent'
+  match: 'plm_(rsh|ssh)_agent" was set to a path|plm_(rsh|ssh)_agent: '
   cause: mpirun finds no ssh program
   remedy: Install the OpenSSH client on the nodes.
   blame: launch
@@ -51,7 +52,7 @@ daemon-lost:
   secondary: true
 
 no-binary:
-  match: 'unable to (launch the specified application|find the specified executable)|env: .*: No such file'
+  match: 'unable to (launch the specified application|find the specified executable)|env: .{0,160}: No such file'
   cause: the benchmark's binary is missing on a node
   remedy: Install nccl-tests on every node, or correct fabverify_nccl_tests_dir.
   blame: launch
@@ -69,9 +70,136 @@ duplicate-gpu:
   blame: launch
 
 memlock:
-  match: 'Call to ibv_(reg_mr\w*|create_cq|create_qp) failed(?!.*(Bad address|Invalid argument))'
+  match: 'Call to ibv_(reg_mr\w*|create_cq|create_qp) failed(?!.{0,160}(Bad address|Invalid argument))'
   cause: NCCL cannot pin memory, which usually means a low memlock limit
   remedy: Make memlock unlimited for the launched ranks; check with `mpirun sh -c 'ulimit -l'`.
+
+gpu-registration:
+  match: 'Call to ibv_reg_(dmabuf_)?mr\w* failed'
+  cause: the NIC cannot register GPU memory
+  remedy: Load nvidia_peermem built for this driver, or use DMA-BUF with the open kernel driver.
+
+gid-index:
+  match: 'Call to ibv_modify_qp failed.{0,160}(Invalid argument|No data available|No such device|Network is unreachable)'
+  cause: a queue pair cannot be set up, which usually means a wrong or empty GID index
+  remedy: Unset NCCL_IB_GID_INDEX (NCCL 2.21 and later), or set it to the RoCE v2 entry of `show_gids`.
+
+unroutable:
+  match: 'Call to ibv_modify_qp failed.{0,160}timed out'
+  cause: one NIC cannot reach its peer's address
+  remedy: Check routing between the rails and the GID in use; on isolated rails set NCCL_CROSS_NIC=0.
+  blame: either
+
+retry-exceeded:
+  match: 'Got completion.{0,160}(with error 12\b|status=(12\b|\w+\(12\)))'
+  cause: RDMA retries were exceeded, so the NICs cannot reach each other or a link failed
+  remedy: Test the two with ib_write_bw. Check link errors and MTU, and on RoCE the GID index and PFC.
+  blame: either
+
+acs:
+  match: 'Got completion.{0,160}(with error 4\b|status=(4\b|\w+\(4\)))'
+  cause: a local protection error, which usually means that ACS or the IOMMU breaks GPUDirect RDMA
+  remedy: Turn ACS off on the bridges between GPU and NIC. NCCL_NET_GDR_LEVEL=0 confirms the cause.
+
+flushed:
+  match: 'Got completion.{0,160}(with error 5\b|status=(5\b|\w+\(5\)))'
+  cause: a queue was flushed after an earlier error
+  remedy: Find the first error, in the other hosts' logs or in dmesg. Check that the MTUs are equal.
+  blame: either
+  secondary: true
+
+adapter-fatal:
+  match: 'async fatal event'
+  cause: the NIC reported a fatal event
+  remedy: Look in dmesg for that NIC, and check its firmware and cable.
+
+port-error:
+  match: 'async (error )?event ?: port error'
+  cause: a port went down during the job
+  remedy: Check that port's cable and its link_downed counter.
+  fatal: false
+
+mixed-link-layers:
+  match: 'different link_layer|device is incompatible with the local|connect incompatible devices'
+  cause: InfiniBand and RoCE ports were both selected
+  remedy: Limit NCCL_IB_HCA to the compute NICs.
+
+efa-unresponsive:
+  match: 'Unresponsive receiver'
+  cause: EFA traffic does not arrive
+  remedy: Let the security group admit all traffic to and from itself, and use one subnet.
+  blame: either
+
+shm:
+  match: 'failed to extend /dev/shm|Error while creating shared memory segment|posix_fallocate failed'
+  cause: /dev/shm is too small
+  remedy: Enlarge /dev/shm (docker --shm-size=1g or --ipc=host), or clear out what fills it.
+
+shm-removed:
+  match: 'unlink shared memory \S+ failed'
+  cause: NCCL's shared memory was deleted under it
+  remedy: Set RemoveIPC=no in /etc/systemd/logind.conf.
+
+fabric-manager:
+  match: 'system not yet initialized'
+  cause: Fabric Manager is stopped, still starting, or does not match the driver
+  remedy: Install nvidia-fabricmanager at the driver's exact version, and start it.
+
+nvls:
+  match: 'nvls\.cc:\d+ .{0,80}Cuda failure|Failed to bind NVLink SHARP'
+  cause: NVLink SHARP cannot be set up, often after Fabric Manager restarted without a GPU reset
+  remedy: Reboot, or stop Fabric Manager, reset the GPUs and start it again.
+
+imex:
+  match: 'MNNVL \(cliqueSize \d+\) is available but not'
+  cause: NVLink between nodes does not work
+  remedy: Check the nvidia-imex service and /dev/nvidia-caps-imex-channels on every node of the domain.
+
+nvlink-down:
+  match: 'P2P is disabled between NVLINK connected GPUs'
+  cause: NVLink between two GPUs does not work
+  remedy: Check `nvidia-smi nvlink -s` and dmesg, then reset the GPUs.
+
+driver-mismatch:
+  match: 'Driver/library version mismatch|unsupported display driver / cuda driver combination'
+  cause: the NVIDIA driver does not match its libraries
+  remedy: Reboot or reload the nvidia modules. In a container, remove a stale CUDA compat library.
+
+driver-too-old:
+  match: 'CUDA driver version is insufficient'
+  cause: the driver is too old for this CUDA runtime
+  remedy: Upgrade the driver, or use a build for an older CUDA.
+
+no-nvml:
+  match: 'Failed to open libnvidia-ml'
+  cause: the job cannot load libnvidia-ml.so.1
+  remedy: Put its folder on LD_LIBRARY_PATH, or give the container the driver's utility capability.
+
+ecc:
+  match: 'uncorrectable (ECC|NVLink) error'
+  cause: a GPU hit an uncorrectable hardware error
+  remedy: Drain the node, read its Xids in dmesg, and reset the GPU; replace it if that recurs.
+
+out-of-memory:
+  match: "(Cuda|CUDA) failure .{0,40}'out of memory'"
+  cause: a GPU is out of memory
+  remedy: Look for another process on it with nvidia-smi, or lower the largest size.
+
+nccl-versions:
+  match: 'Mismatched NCCL version detected'
+  cause: the ranks loaded different versions of NCCL
+  remedy: Install the same NCCL on every node, and check LD_LIBRARY_PATH.
+  blame: either
+
+forced-network:
+  match: 'Error: network \S+ not found|Failed to initialize any NET plugin'
+  cause: the network that NCCL_NET forces is unusable
+  remedy: Check that network's devices and plugin where the job runs, or unset NCCL_NET.
+
+forced-algorithm:
+  match: 'o algorithm/protocol available|Unrecognized element token'
+  cause: NCCL_ALGO or NCCL_PROTO is misspelt, or rules out every way to run this collective
+  remedy: Correct or unset NCCL_ALGO and NCCL_PROTO.
 
 no-interface:
   match: 'no socket interface found'
@@ -89,6 +217,12 @@ mixed-networks:
   remedy: Give every host the same NCCL settings and working RDMA devices.
   blame: either
 
+no-connection:
+  match: 'Connect to \S+<\d+> failed|exceeded error retry count'
+  cause: NCCL cannot open a TCP connection to a peer
+  remedy: Check firewalls, and that NCCL_SOCKET_IFNAME names an interface that all nodes can reach.
+  blame: peer
+
 peer-gone:
   match: 'Connection closed by remote peer|remote process exited'
   cause: another rank ended first
@@ -96,16 +230,22 @@ peer-gone:
   blame: peer
   secondary: true
 
-rank-killed:
-  match: 'exited on\s*(signal \d+|$)'
-  cause: a rank was killed by a signal
-  remedy: Look in that node's dmesg for the out-of-memory killer, a segfault or an Xid.
-  blame: either
-  secondary: true
-
 collective-timeout:
-  match: 'Test timeout \(\d+s\)'
+  match: 'Test timeout \(\d+s\)|Watchdog caught collective operation timeout'
   cause: a collective hung
   remedy: Look for a frozen rank or a dead link; the host that reports the timeout is often healthy.
   blame: peer
+  secondary: true
+
+rank-died:
+  match: 'process rank \d+ with PID \d+ on node \S+ exited on|rank \d+ died from signal|task \d+: (Killed|Segmentation fault|Aborted|Bus error|Out Of Memory)'
+  cause: a rank was killed by a signal
+  remedy: Look in that node's dmesg for the out-of-memory killer, a segfault or an Xid.
+  secondary: true
+
+cancelled:
+  match: '\*\*\* (JOB|STEP) \S+ ON \S+ CANCELLED'
+  cause: Slurm cancelled the job
+  remedy: If it met its time limit while printing nothing, look for a hang.
+  blame: either
   secondary: true

@@ -1,4 +1,5 @@
-# NCCL INFO messages that say why a host passed over RDMA. They matter only if it then chose TCP.
+# NCCL INFO messages that say why a host passed over RDMA. They matter only if it then chose TCP,
+# and then the first entry that it logged is given.
 # The wording is from NCCL's and aws-ofi-nccl's source.
 
 ib-disabled:
@@ -17,7 +18,7 @@ no-verbs-library:
   remedy: Install rdma-core (libibverbs1 and ibverbs-providers) where the job runs.
 
 ofi-failed:
-  match: 'NET/OFI .*initialization failed|NET/OFI No eligible providers'
+  match: 'NET/OFI .{0,160}initialization failed|NET/OFI No eligible providers'
   cause: the libfabric plugin did not start
   remedy: Check that `fi_info -p efa` lists the devices where the job runs.
 
@@ -25,6 +26,11 @@ ofi-tcp:
   match: 'NET/OFI Selected [Pp]rovider is (tcp|sockets)'
   cause: libfabric chose its TCP provider
   remedy: Check FI_PROVIDER, and that `fi_info` lists the fabric's provider where the job runs.
+
+hca-filter:
+  match: 'NCCL_IB_HCA set (by environment )?to'
+  cause: no active RDMA device matches NCCL_IB_HCA
+  remedy: Compare NCCL_IB_HCA with `ibv_devinfo` where the job runs.
 
 no-device:
   match: 'NET/IB : No device found'

@@ -1,63 +1,78 @@
-"""Gathers one host's INFO messages into a HostLog."""
+"""What the NCCL processes on one host logged."""
 
-import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
 
-from fabverify.nccl.runs import HostLog
-from fabverify.nccl.signatures import Signature, fallback_reason
+from fabverify.nccl.signatures import Carrier, carrier_of
 
-_ROUTE = re.compile(r"via NET/([A-Za-z][\w -]{0,40})/\d+(?:\(\d+\))?(/GDRDMA)?")
-_DEVICE = re.compile(r"\[\d+\] ?([\w.-]+):\d+")
-_PROVIDER = re.compile(r"Selected [Pp]rovider is ([\w;]+)")
-_USING_NETWORK = "Using network "
-_MAX_NAMES = 8
+Feature = Literal[
+    "shm",  # GPUs talk through host memory
+    "cross-node-nvlink",
+    "nvls-unavailable",
+    "nvls-failed",
+    "sharp",
+]
+
+_TCP_PROVIDERS = ("tcp", "sockets", "net", "udp")
 
 
-class HostLogBuilder:
-    def __init__(self) -> None:
-        # Dictionaries serve as ordered sets.
-        self._chosen: dict[str, None] = {}
-        self._routes: dict[str, None] = {}
-        self._hints: dict[str, Signature] = {}
-        self._provider: str | None = None
-        self._devices: tuple[str, ...] = ()
-        self._gdr_channels = 0
-        self._plain_channels = 0
-        self._cross_node_nvlink = False
+@dataclass(frozen=True, slots=True)
+class HostLog:
+    pids: frozenset[int] = frozenset()
+    world: int = 0  # the size of the largest communicator
+    ranks: frozenset[int] = frozenset()  # in that communicator
+    initialised: frozenset[int] = frozenset()  # those of them that logged "Init COMPLETE"
+    address: str | None = None  # by which its peers' messages name it
+    chosen: tuple[str, ...] = ()  # from "Using network"
+    routes: tuple[str, ...] = ()  # from "via NET/...", which is what really carries data
+    provider: str | None = None  # libfabric's
+    devices: tuple[str, ...] = ()
+    socket_interfaces: tuple[str, ...] = ()
+    nics_with_gdr: frozenset[str] = frozenset()
+    nics_used: frozenset[str] = frozenset()
+    features: frozenset[Feature] = frozenset()
+    fallback_reasons: frozenset[str] = frozenset()
+    settings: Mapping[str, str] = field(default_factory=dict)
 
-    def add(self, message: str) -> None:
-        if " via " in message:
-            self._add_channel(message)
-        elif message.startswith(_USING_NETWORK):
-            _note(self._chosen, message.removeprefix(_USING_NETWORK).strip()[:40])
-        elif message.startswith("NET/IB : Using"):
-            self._devices = tuple(_DEVICE.findall(message.partition(";")[0]))
-        elif message.startswith(("NET/", "NCCL_", "Failed to open")):
-            if provider := _PROVIDER.search(message):
-                self._provider = provider[1]
-            if reason := fallback_reason(message):
-                self._hints[reason.name] = reason
+    @property
+    def network(self) -> str | None:
+        """Each process chooses alone, so one on TCP speaks for the host."""
+        names = (*self.chosen, *self.routes)
+        return min(names, key=lambda name: self._carrier(name) != "tcp", default=None)
 
-    def _add_channel(self, message: str) -> None:
-        if route := _ROUTE.search(message):
-            _note(self._routes, route[1])
-            self._gdr_channels += bool(route[2])
-            self._plain_channels += not route[2]
-        elif "via P2P/MNNVL" in message:
-            self._cross_node_nvlink = True
+    @property
+    def carrier(self) -> Carrier | None:
+        """None for an unknown network; "libfabric" only when nothing shows what it runs on."""
+        return self._carrier(self.network) if self.network else None
 
-    def build(self) -> HostLog:
+    @property
+    def cross_node_nvlink(self) -> bool:
+        return "cross-node-nvlink" in self.features
+
+    def _carrier(self, network: str) -> Carrier | None:
+        carrier = carrier_of(network)
+        if carrier != "libfabric" or not (self.provider or self.nics_with_gdr):
+            return carrier
+        return "tcp" if (self.provider or "").partition(";")[0] in _TCP_PROVIDERS else "rdma"
+
+    def joined(self, other: "HostLog") -> "HostLog":
+        """With the log of further processes on the same host."""
+        widest = [log for log in (self, other) if log.world == max(self.world, other.world)]
         return HostLog(
-            chosen=tuple(self._chosen),
-            routes=tuple(self._routes),
-            provider=self._provider,
-            devices=self._devices,
-            gdr_channels=self._gdr_channels,
-            plain_channels=self._plain_channels,
-            cross_node_nvlink=self._cross_node_nvlink,
-            hints=tuple(self._hints.values()),
+            pids=self.pids | other.pids,
+            world=widest[0].world,
+            ranks=frozenset().union(*(log.ranks for log in widest)),
+            initialised=frozenset().union(*(log.initialised for log in widest)),
+            address=self.address or other.address,
+            chosen=tuple(dict.fromkeys(self.chosen + other.chosen)),
+            routes=tuple(dict.fromkeys(self.routes + other.routes)),
+            provider=self.provider or other.provider,
+            devices=tuple(dict.fromkeys(self.devices + other.devices)),
+            socket_interfaces=self.socket_interfaces or other.socket_interfaces,
+            nics_with_gdr=self.nics_with_gdr | other.nics_with_gdr,
+            nics_used=self.nics_used | other.nics_used,
+            features=self.features | other.features,
+            fallback_reasons=self.fallback_reasons | other.fallback_reasons,
+            settings={**other.settings, **self.settings},
         )
-
-
-def _note(names: dict[str, None], name: str) -> None:
-    if name and len(names) < _MAX_NAMES:
-        names[name] = None

@@ -1,51 +1,74 @@
 """Separates NCCL's log records from the rest of a job's output.
 
 nccl-tests prints a row in pieces, with collectives running in between, so a record can land in the
-middle of a row, with its host name glued to a number.
+middle of a row, with its host name glued to a number. Launchers add prefixes of their own, so
+nothing is anchored to the start of a line.
 """
 
 import re
 from collections.abc import Container
-from dataclasses import dataclass
+from typing import NamedTuple
 
-_LAUNCHER_PREFIX = re.compile(r"\[[^]]{1,80}\]<std(?:out|err)>: ?|\s*\d{1,6}: ")
-_LEVEL = re.compile(r"NCCL (INFO|WARN) ?")
-_PROCESS = re.compile(r":\d{1,8}:\d{1,8} \[-?\d{1,4}\] ")
-_WORD_AT_END = re.compile(r"[\w.-]*$")
-_LEADING_NUMBER = re.compile(r"-?\d+(?:\.\d+)?(?:e[+-]\d\d)?")
+from fabverify.model.text import printable
+
+MAX_LINE = 8192
+
+_OPEN_MPI_TAG = re.compile(r"\[[^][]{1,80}\]<std(?:out|err)>:")
+_RECORD = re.compile(r":(\d{1,8}):\d{1,8} \[-?\d{1,4}\] (.{0,400}? )??NCCL (INFO|WARN) ?")
+_BARE_RECORD = re.compile(r"NCCL (INFO|WARN) ")
+_LEADING_NUMBER = re.compile(r"-?\d+(?:\.\d+)?(?:e[+-]\d\d)?(?=[A-Za-z])")
 _TIMESTAMP = re.compile(r"\[\d{4}-\d\d-\d\d[^]]{0,30}\] $")
+_NAME_CHARACTERS = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.-"
+_LONGEST_NAME = 80
 
 
-@dataclass(frozen=True, slots=True)
-class Record:
+class Record(NamedTuple):
     host: str | None
+    pid: int
     is_warning: bool
     message: str
+    location: str = ""  # in NCCL's source, which tells some errors apart
 
 
-def without_prefix(line: str) -> str:
-    prefix = _LAUNCHER_PREFIX.match(line)
-    return line[prefix.end() :] if prefix else line
+def clean(line: str) -> str:
+    line = line[:MAX_LINE].rstrip("\r\n")
+    if not line.isprintable():
+        line = printable(line).replace("\N{NO-BREAK SPACE}", " ")
+    # Open MPI tags every chunk that it forwards, even in the middle of a line.
+    return _OPEN_MPI_TAG.sub("", line) if "]<std" in line else line
 
 
-def split_record(line: str, hosts: Container[str]) -> tuple[str, Record | None]:
+def split_record(line: str, hosts: Container[str], *, in_row: bool) -> tuple[str, Record | None]:
     """The text before the log record on this line, and the record if there is one."""
-    level = _LEVEL.search(line)
-    if not level:
+    if "NCCL " not in line:
         return line, None
-    host, before = None, ""
-    if process := _PROCESS.search(line, 0, level.start()):
-        before, host = split_host(line[: process.start()], hosts)
-    return _TIMESTAMP.sub("", before), Record(host, level[1] == "WARN", line[level.end() :])
+    first = _RECORD.search(line)
+    if not first:
+        bare = _BARE_RECORD.search(line)
+        return (
+            ("", Record(None, 0, bare[1] == "WARN", line[bare.end() :])) if bare else (line, None)
+        )
+    before, host = split_host(line[: first.start()], hosts, in_row=in_row)
+    # Where records were spliced together, only the last is whole.
+    last = first
+    while later := _RECORD.search(line, last.end()):
+        host = split_host(line[last.end() : later.start()], hosts, in_row=False)[1]
+        last = later
+    if before.endswith("] "):
+        before = _TIMESTAMP.sub("", before)
+    pid, location, level = last.groups()
+    return before, Record(host, int(pid), level == "WARN", line[last.end() :], location or "")
 
 
-def split_host(text: str, hosts: Container[str]) -> tuple[str, str | None]:
-    """Takes the host name off the end of `text`."""
-    ending = _WORD_AT_END.search(text[-100:])
-    word = ending[0] if ending else ""
-    host = word
-    if word not in hosts and text[: -len(word) or None].strip():
+def split_host(text: str, hosts: Container[str], *, in_row: bool) -> tuple[str, str | None]:
+    """Takes the host name off the end of `text`. `in_row` says that a number may be glued to it."""
+    before = text.rstrip(_NAME_CHARACTERS)
+    word = host = text[len(before) :][-_LONGEST_NAME:]
+    if word not in hosts:
         known = (word[start:] for start in range(1, len(word)) if word[start:] in hosts)
-        number = _LEADING_NUMBER.match(word)
-        host = next(known, word[number.end() :] if number else word)
+        is_glued = before.endswith(" ") and (in_row or before.endswith("  "))
+        number = _LEADING_NUMBER.match(word) if is_glued else None
+        unglued = word[number.end() :] if number else word
+        # "gpu1" must not be found inside "my-gpu1", so only digits may be left in front.
+        host = next((k for k in known if not word[: -len(k)].strip("0123456789.-eA")), unglued)
     return text[: len(text) - len(host)], host or None

@@ -1,118 +1,177 @@
-"""Reads a job's output, line by line, into a run."""
+"""Reads a job's output, line by line, into runs. Time is linear, and memory is bounded."""
 
 import re
-from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
-from fabverify.model.benchmarks import Row
-from fabverify.model.text import excerpt, printable
-from fabverify.nccl.host_log import HostLogBuilder
-from fabverify.nccl.lines import Record, split_host, split_record, without_prefix
-from fabverify.nccl.runs import NcclRun, Problem, Rank
+from fabverify.nccl.collectives import collective_of
+from fabverify.nccl.lines import Record, clean, split_host, split_record
+from fabverify.nccl.messages import HostLogs
+from fabverify.nccl.problems import Problems
+from fabverify.nccl.runs import NcclRun, Rank
 from fabverify.nccl.signatures import error_signature
-from fabverify.nccl.table import ROW_START, Layout, parse_row
+from fabverify.nccl.table import Table, starts_row
 
-_MAX_LINE = 4096
-_MAX_PROBLEMS = 50
-_NUMBER = r"(\d+(?:\.\d+)?(?:e[+-]\d+)?)"
-_RANK = re.compile(r"#\s*Rank\s*(\d{1,9}) .*?\bon\s+(\S+) device\s+\d+ \[[^]]*\] ?(.*)")
-_COLLECTIVE = re.compile(r"Collective test starting: (\w+?)_perf")
-_FAILED_CHECKS = re.compile(r"Out of bounds values\s*: (\d{1,18}) (?:OK|FAILED)")
-_AVERAGE = re.compile(rf"Avg bus bandwidth\s*: {_NUMBER}")
-_TEST_FAILURE = re.compile(r": Test (?:NCCL failure|CUDA failure|timeout)")
+_MAX_RANKS = 1_000_000
+_MAX_IDLE_SHAPES = 1000
+_ZEROED = str.maketrans("123456789", "000000000")
+_RANK = re.compile(
+    r"#\s*Rank\s*(\d{1,9})\s+(?:Group\s*(\d{1,9})\s+)?(?:Pid\s*(\d{1,9})\s+)?"
+    r"on\s+(\S+)\s+device\s*(\d+\s+\[[^]]{0,40}\])\s*(.*)"
+)
+_OPENING = re.compile(r"#\s*(?:(nThread)\s|[nr]ccl-tests version|Collective test starting)")
+_COLLECTIVE = re.compile(r"Collective test (?:starting|concluded): (\w+?)_perf")
+_COMMAND = re.compile(r"\b(all_reduce|all_gather|reduce_scatter|alltoall|sendrecv)_perf")
+_FAILED_CHECKS = re.compile(r"Out of bounds values\s*:\s*(\d{1,18})\s+(?:OK|FAILED)")
+_AVERAGE = re.compile(r"Avg bus bandwidth\s*:\s*(\d{1,18}(?:\.\d+)?(?:e[+-]\d\d)?)")
+_TEST_FAILURE = re.compile(r": Test (?:(?:NCCL|CUDA|HIP) failure|timeout)")
+_LAUNCHER = re.compile(r"\b(?:prterun|mpirun|mpiexec|ORTE|PRTE)\b")
 
 
 def read_run(lines: Iterable[str]) -> NcclRun:
+    """The output of what is known to be one launch."""
     reader = _RunReader()
     for line in lines:
-        reader.add(line)
+        reader.add(*reader.split(clean(line)))
     return reader.build()
+
+
+def read_runs(lines: Iterable[str]) -> Iterator[NcclRun]:
+    """Each run in turn. Text with no sign of NCCL gives none."""
+    reader = _RunReader()
+    for line in lines:
+        if reader.can_skip(line):
+            continue
+        text, record = reader.split(clean(line))
+        if reader.is_over_at(text, record):
+            yield reader.build()
+            reader = _RunReader()
+        reader.add(text, record)
+    if reader.has_content:
+        yield reader.build()
 
 
 class _RunReader:
     def __init__(self) -> None:
+        self._is_benchmark = False
+        self._has_failed = False
+        self._names_nccl_or_launcher = False
         self._collective: str | None = None
+        self._command: str | None = None
         self._headers = 0
+        self._footers = 0
         self._ranks: list[Rank] = []
         self._hosts: set[str] = set()
-        self._layout = Layout()
-        self._rows: list[Row] = []
-        self._open_row = ""
+        self._pids: set[int] = set()
+        self._table = Table()
         self._failed_checks: int | None = None
         self._average: float | None = None
-        self._logs: defaultdict[str, HostLogBuilder] = defaultdict(HostLogBuilder)
-        self._problems: dict[str, Problem] = {}
+        self._logs = HostLogs()
+        self._problems = Problems()
+        self._idle_shapes: set[str] = set()
 
-    def add(self, line: str) -> None:
-        text, record = split_record(without_prefix(printable(line[:_MAX_LINE])), self._hosts)
+    @property
+    def has_content(self) -> bool:
+        has_error = self._names_nccl_or_launcher and bool(self._problems)
+        return self._is_benchmark or bool(self._logs) or has_error
+
+    def can_skip(self, line: str) -> bool:
+        """A training job repeats a few lines with new figures; one search of each will do."""
+        if not self._idle_shapes or "NCCL " in line or self._table.is_in_row:
+            return False
+        return line.rstrip("\n").translate(_ZEROED) in self._idle_shapes
+
+    def split(self, line: str) -> tuple[str, Record | None]:
+        return split_record(line, self._hosts, in_row=self._table.is_in_row)
+
+    def is_over_at(self, text: str, record: Record | None) -> bool:
+        """Whether this line is the first of another run."""
+        if "#" in text and _OPENING.search(text):
+            # Headers with nothing between them are of jobs side by side, not one after another.
+            return bool(self._ranks or self._table or self._has_failed or self._footers)
+        if self._footers < max(self._headers, 1):
+            return False
         if record:
-            self._add_record(record)
-            if self._open_row or ROW_START.match(text):
-                self._open_row = (self._open_row + text)[:_MAX_LINE]
-        elif failure := _TEST_FAILURE.search(text):
-            before, host = split_host(text[: failure.start()], self._hosts)
-            self._add_text(before)
-            self._add_problem(text[failure.start() + 2 :], host)
-        else:
-            self._add_text(text)
-
-    def _add_record(self, record: Record) -> None:
-        if record.host:
-            self._logs[record.host].add(record.message)
-        if record.is_warning:
-            self._add_problem(record.message, record.host)
-
-    def _add_text(self, text: str) -> None:
-        if self._open_row and not ROW_START.match(text) and "#" not in text:
-            text, self._open_row = self._open_row + text, ""
-        self._close_row()
-        if ROW_START.match(text):
-            self._add_row(text)
-        elif "#" in text:
-            self._add_comment(text)
-        elif error_signature(text):
-            self._add_problem(text, None)
-
-    def _close_row(self) -> None:
-        if self._open_row:
-            self._add_row(self._open_row)
-            self._open_row = ""
-
-    def _add_row(self, text: str) -> None:
-        if row := parse_row(text, self._layout):
-            self._rows.append(row)
-
-    def _add_comment(self, text: str) -> None:
-        if match := _RANK.search(text):
-            self._ranks.append(Rank(int(match[1]), match[2], match[3].strip()))
-            self._hosts.add(match[2])
-        elif "# nThread" in text:
-            self._headers += 1
-        elif "algbw" in text and "busbw" in text:
-            self._layout = Layout.from_heading(text)
-        elif match := _COLLECTIVE.search(text):
-            self._collective = match[1]
-        elif match := _FAILED_CHECKS.search(text):
-            self._failed_checks = (self._failed_checks or 0) + int(match[1])
-        elif match := _AVERAGE.search(text):
-            self._average = float(match[1])
-
-    def _add_problem(self, text: str, host: str | None) -> None:
-        """Keeps one line of each known kind, and a bounded number of others."""
+            return bool(self._pids) and record.host is not None and record.pid not in self._pids
         signature = error_signature(text)
-        kind = signature.name if signature else re.sub(r"\d+", "", text)
-        if signature or len(self._problems) < _MAX_PROBLEMS:
-            self._problems.setdefault(kind, Problem(excerpt(text), host, signature))
+        is_launch_error = signature and signature.blame == "launch" and not signature.secondary
+        return bool(is_launch_error) or "busbw" in text or starts_row(text)
+
+    def add(self, text: str, record: Record | None) -> None:
+        if record:
+            self._logs.add(record)
+            if record.is_warning:
+                self._names_nccl_or_launcher = True
+                self._problems.add_warning(record.message, record.host, record.location)
+            if text and not self._add_comment(text):
+                self._add_to_table(text, ends_line=False)
+        elif failure := _TEST_FAILURE.search(text):
+            before, host = split_host(text[: failure.start()], self._hosts, in_row=True)
+            self._is_benchmark = self._has_failed = True
+            self._add_to_table(before, ends_line=True)
+            self._problems.add_test_failure(text[failure.start() + 2 :], host)
+        elif not self._add_comment(text) and not self._add_to_table(text, ends_line=True):
+            self._add_other(text)
+
+    def _add_to_table(self, text: str, *, ends_line: bool) -> bool:
+        is_table = self._table.add(text, ends_line=ends_line)
+        self._is_benchmark |= is_table
+        return is_table
+
+    def _add_other(self, text: str) -> None:
+        is_problem = self._problems.add_line(text, error_signature(text))
+        if not is_problem and len(self._idle_shapes) < _MAX_IDLE_SHAPES:
+            self._idle_shapes.add(text.translate(_ZEROED))
+        if not self._names_nccl_or_launcher:
+            self._names_nccl_or_launcher = "NCCL" in text or bool(_LAUNCHER.search(text))
+        if "_perf" in text and (command := _COMMAND.search(text)):
+            self._command = command[1]
+
+    def _add_comment(self, text: str) -> bool:
+        """Returns whether it was one of nccl-tests' own lines."""
+        if "#" not in text:
+            return False
+        if name := _COLLECTIVE.search(text):
+            self._collective = name[1]
+        elif opening := _OPENING.search(text):
+            self._headers += bool(opening[1])
+        elif rank := _RANK.search(text):
+            self._add_rank(rank)
+        elif "algbw" in text and "busbw" in text and "size" in text:
+            self._table.add_heading(text)
+        elif checks := _FAILED_CHECKS.search(text):
+            self._table.close_row()
+            self._failed_checks = (self._failed_checks or 0) + int(checks[1])
+        elif average := _AVERAGE.search(text):
+            self._average = float(average[1])
+            self._footers += 1
+        else:
+            return False
+        self._is_benchmark = True
+        return True
+
+    def _add_rank(self, line: re.Match[str]) -> None:
+        number, group, pid, host, bus, gpu = line.groups()
+        if len(self._ranks) < _MAX_RANKS:
+            process = int(pid) if pid else None
+            rank = Rank(int(number), host, gpu.strip()[:80], process, int(group or 0), bus)
+            self._ranks.append(rank)
+            self._hosts.add(host)
+            self._pids.update([int(pid)] if pid else [])
 
     def build(self) -> NcclRun:
-        self._close_row()
+        rows, shape = self._table.rows(), self._table.shape
+        first_ranks = sum(rank.number == 0 for rank in self._ranks)
         return NcclRun(
-            collective=self._collective,
-            headers=self._headers,
+            is_benchmark=self._is_benchmark,
+            collective=self._collective
+            or (collective_of(shape) if shape else None)
+            or self._command,
+            jobs=max(self._headers, first_ranks, self._footers),
             ranks=tuple(self._ranks),
-            rows=tuple(self._rows),
+            rows=rows,
+            stopped_at=self._table.stopped_at,
             failed_checks=self._failed_checks,
             avg_busbw=self._average,
-            logs={host: builder.build() for host, builder in self._logs.items()},
-            problems=tuple(self._problems.values()),
+            logs=self._logs.build(self._hosts),
+            problems=self._problems.build(),
         )

@@ -4,10 +4,10 @@ from collections.abc import Generator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from functools import cache
-from pathlib import Path
 
 import paramiko
 
+from fabverify.documents.files import user_path
 from fabverify.remote.session import UnreachableError
 
 DEFAULT_KEY_FILES = ("~/.ssh/id_ed25519", "~/.ssh/id_ecdsa", "~/.ssh/id_rsa")
@@ -17,7 +17,7 @@ DEFAULT_KEY_FILES = ("~/.ssh/id_ed25519", "~/.ssh/id_ecdsa", "~/.ssh/id_rsa")
 def _load_key(file: str) -> paramiko.PKey | str:
     """The key, or why it cannot be used."""
     try:
-        return paramiko.PKey.from_path(Path(file).expanduser())
+        return paramiko.PKey.from_path(user_path(file))
     except OSError as error:
         return f"{file}: {error.strerror}"
     except TypeError:
@@ -51,7 +51,7 @@ class Login:
             )
 
     def _files(self) -> Sequence[str]:
-        return self.key_files or [f for f in DEFAULT_KEY_FILES if Path(f).expanduser().exists()]
+        return self.key_files or [f for f in DEFAULT_KEY_FILES if user_path(f).exists()]
 
     def _keys(self) -> Generator[paramiko.PKey, None, None]:
         yield from (key for key in map(_load_key, self._files()) if not isinstance(key, str))

@@ -16,6 +16,7 @@ from pathlib import Path
 import fabric
 import paramiko
 
+from fabverify.documents.files import user_path
 from fabverify.model.errors import InputError, Origin
 from fabverify.model.target import Target
 from fabverify.remote.host_keys import HostKeyCheck
@@ -72,7 +73,7 @@ class SshClient:
     def known_hosts(self, files: list[str]) -> KnownHosts:
         with self._lock:
             if files[0] not in self._known_hosts:
-                paths = [Path(file).expanduser() for file in files]
+                paths = [user_path(file) for file in files]
                 self._known_hosts[files[0]] = KnownHosts([*paths, _SYSTEM_KNOWN_HOSTS])
             return self._known_hosts[files[0]]
 

@@ -1,12 +1,15 @@
 """The summary that ends a run: the verdict, each distinct finding once, what was not checked."""
 
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 
 from rich.text import Text
 
-from fabverify.model.record import RunRecord
-from fabverify.reports.digest import Entry, digest
+from fabverify.model.record import RunRecord, Verdict
+from fabverify.model.results import Result, Status
+from fabverify.model.text import printable
+from fabverify.reports.digest import Entry, digest, every_entry, tally
 
 _MAX_FINDING_LINES = 28
 _MAX_SKIPS = 5
@@ -32,6 +35,16 @@ def summary(record: RunRecord, width: int, *, everything: bool = False) -> list[
     return lines
 
 
+def all_findings(title: str, results: Iterable[Result], width: int) -> list[Text]:
+    blocks = (_block(entry, width, everything=False) for entry in every_entry(results))
+    return [Text(printable(title), "bold"), *(line for block in blocks for line in block), Text()]
+
+
+def verdict_line(verdict: Verdict, subject: str, counts: Counter[Status]) -> Text:
+    style = _STYLES.get(verdict, _STYLES["error"])
+    return Text.assemble((f"{verdict.upper()}: {subject}", style), f"; {tally(counts)}")
+
+
 def _findings(entries: Sequence[Entry], width: int, everything: bool) -> list[Text]:
     lines: list[Text] = []
     for shown, entry in enumerate(entries):
@@ -46,7 +59,7 @@ def _block(entry: Entry, width: int, everything: bool) -> Iterator[Text]:
     hosts = _hosts(entry, everything)
     heading = "  ".join(filter(None, (hosts, entry.subject)))
     first, *rest = _wrapped(f"{entry.status.upper():5} {heading}: {entry.message}", width, "")
-    first.stylize(_STYLES[entry.status], 0, len(_INDENT))
+    first.stylize(_STYLES.get(entry.status, "dim"), 0, len(_INDENT))
     first.stylize("bold", len(_INDENT), len(_INDENT) + len(hosts))
     yield from (first, *rest)
     for effect in entry.consequences:

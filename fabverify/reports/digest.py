@@ -1,8 +1,8 @@
 """Folds thousands of results into the few things that a person needs to read."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from fabverify.model.hostlist import fold
 from fabverify.model.record import RunRecord
@@ -40,14 +40,23 @@ class Digest:
 
 def digest(record: RunRecord) -> Digest:
     counts = Counter(result.status for result in record.results)
-    tally = ", ".join(f"{counts[s]} {word}" for s, word in _TALLY_WORDS.items() if counts[s])
     labels = " (strict)" * record.strict + " (SIMULATED)" * record.simulated
     return Digest(
         headline=f"{record.verdict.upper()}{labels}: {record.coverage}",
-        tally=f"{tally} in {record.seconds:.0f} s",
+        tally=f"{tally(counts)} in {record.seconds:.0f} s",
         findings=_findings(record.results),
         not_checked=_not_checked(record.results),
     )
+
+
+def tally(counts: Counter[Status]) -> str:
+    return ", ".join(f"{counts[s]} {word}" for s, word in _TALLY_WORDS.items() if counts[s])
+
+
+def every_entry(results: Iterable[Result]) -> Iterator[Entry]:
+    """In their own order, passes included: for the few results of one log."""
+    for group in _groups(replace(result, test=None) for result in results):
+        yield _entry(group)
 
 
 def _findings(results: Iterable[Result]) -> tuple[Entry, ...]:

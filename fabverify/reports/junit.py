@@ -1,36 +1,45 @@
 """junit.xml. In Jenkins the tree reads stage, then host, then check."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from xml.etree import ElementTree
 
 from junit_xml import TestCase, TestSuite
 
 from fabverify.model.hostlist import fold
 from fabverify.model.record import RunRecord
-from fabverify.model.results import Result
+from fabverify.model.results import Result, Status
 from fabverify.model.text import printable
 
 
 def junit(record: RunRecord) -> Iterator[str]:
     """Suite by suite: as one document, a large cluster would take about 1 GB."""
+    suites: defaultdict[str, list[Result]] = defaultdict(list)
+    for result in record.results:
+        suites[_classname(result)].append(result)
     counts = Counter(record.counts_as(result) for result in record.results)
+    return junit_document(record, counts, (junit_suite(*suite, record) for suite in suites.items()))
+
+
+def junit_document(
+    record: RunRecord, counts: Counter[Status], suites: Iterable[str]
+) -> Iterator[str]:
     name = "fabverify (SIMULATED)" if record.simulated else "fabverify"
     yield '<?xml version="1.0" encoding="UTF-8"?>\n'
     yield (
         f'<testsuites name="{name}" tests="{counts.total()}" failures="{counts["fail"]}" '
         f'errors="{counts["error"]}" time="{record.seconds:.3f}">\n'
     )
-    suites: defaultdict[str, list[Result]] = defaultdict(list)
-    for result in record.results:
-        suites[_classname(result)].append(result)
-    for classname, results in suites.items():
-        cases = [_case(classname, result, record) for result in results]
-        element = TestSuite(classname, cases, timestamp=record.started[:19]).build_xml_doc()
-        del element.attrib["disabled"]  # junit-xml always writes it, and junit-10.xsd forbids it
-        ElementTree.indent(element)
-        yield printable(ElementTree.tostring(element, encoding="unicode")) + "\n"
+    yield from suites
     yield "</testsuites>\n"
+
+
+def junit_suite(classname: str, results: Iterable[Result], record: RunRecord) -> str:
+    cases = [_case(classname, result, record) for result in results]
+    element = TestSuite(classname, cases, timestamp=record.started[:19]).build_xml_doc()
+    del element.attrib["disabled"]  # junit-xml always writes it, and junit-10.xsd forbids it
+    ElementTree.indent(element)
+    return printable(ElementTree.tostring(element, encoding="unicode")) + "\n"
 
 
 def _classname(result: Result) -> str:

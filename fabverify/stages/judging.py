@@ -1,11 +1,11 @@
 """Judges one job: correctness first, then each host's transport, then bandwidth."""
 
+import re
 from functools import partial
 
-from fabverify.checks.check import Subject
-from fabverify.checks.nccl_bandwidth import judge_bandwidth
-from fabverify.checks.nccl_run import Ending, judge_run
-from fabverify.checks.nccl_transport import judge_transport
+from fabverify.checks.nccl_bandwidth import ONE_GPU, judge_bandwidth
+from fabverify.checks.nccl_run import Launch, judge_run
+from fabverify.checks.nccl_transport import Transports
 from fabverify.diagnosis.trials import Trial
 from fabverify.model.benchmarks import Measurement
 from fabverify.model.results import Finding, skipped
@@ -13,11 +13,12 @@ from fabverify.nccl.reader import read_run
 from fabverify.nccl.runs import NcclRun
 from fabverify.remote.script import Reply, Script, Step
 from fabverify.remote.transcript import Transcript
-from fabverify.stages.bounds import bounds_for
+from fabverify.stages.bounds import HOW_TO_DECLARE, bounds_for, wanted_of
 from fabverify.stages.mpirun import Job, short_name
 from fabverify.stages.stage import Stage
 
 _STEP = "benchmark"
+_MAX_LAST_WORDS = 20_000
 _RUN_FAILED = skipped("blocked", "the job failed")
 
 
@@ -31,12 +32,13 @@ def judge_job(
     reply = transcript.replies.get(_STEP, Reply("", None))
     run = read_run([*transcript.stderr.split("\n"), *reply.output.split("\n")])
     correctness = _correctness(job, transcript, reply, run)
+    has_run = correctness.status in ("pass", "warn")
     hosts = tuple(node.name for node in job.nodes)
     trial = Trial(
         hosts=hosts,
         run=correctness,
-        transport={node.name: _transport(node, job, run, correctness) for node in job.nodes},
-        bandwidth=_bandwidth(stage, job, run) if correctness.status == "pass" else _RUN_FAILED,
+        transport=_transports(stage, job, run, has_run),
+        bandwidth=_bandwidth(stage, job, run) if has_run else _RUN_FAILED,
         evidence=evidence,
     )
     logs = {node.name: run.logs.get(short_name(node)) for node in job.nodes}
@@ -62,26 +64,42 @@ def _correctness(job: Job, transcript: Transcript, reply: Reply, run: NcclRun) -
     if trouble := transcript.trouble:
         # A benchmark can take its node down, so losing the node in mid-job is a failure.
         message = f"lost {job.nodes[0].name}, which launches the job: {trouble.message}"
-        return Finding("fail" if run.headers else "error", message, trouble.remedy)
+        return Finding("fail" if run.is_benchmark else "error", message, trouble.remedy)
+    if len(set(job.rank_hosts)) < len(job.nodes):
+        remedy = "Check that ansible_host differs between them, and give each node its own name."
+        return Finding("error", "some of the nodes have the same host name", remedy)
     # mpirun also exits 137 when a rank is killed; only the clock tells that from a timeout.
     timed_out = reply.timed_out and transcript.seconds >= job.deadline - 1
-    last_words = (transcript.stderr.strip() or reply.output.strip()).replace("-----", "")
-    ending = Ending(reply.status, job.deadline if timed_out else None, last_words)
-    return judge_run(run, ending, job.rank_hosts)
+    last_words = _last_words(transcript.stderr.strip() or reply.output.strip())
+    launch = Launch(job.rank_hosts, reply.status, job.deadline if timed_out else None, last_words)
+    return judge_run(run, launch)
 
 
-def _transport(node: Subject, job: Job, run: NcclRun, correctness: Finding) -> Finding:
-    finding = judge_transport(
-        run.logs.get(short_name(node)),
-        spans_hosts=len(job.nodes) > 1 and run.headers == 1,
-        wants_rdma=node.expected.uses_rdma,
-    )
+def _last_words(text: str) -> str:
+    """Open MPI puts its errors between dashed rules. Before them come banners and chatter."""
+    blocks = re.split(r"-{20,}", text[-_MAX_LAST_WORDS:])
+    return blocks[1] if len(blocks) > 2 else text[-200:]
+
+
+def _transports(stage: Stage, job: Job, run: NcclRun, has_run: bool) -> dict[str, Finding]:
+    transports = Transports(run)
+    findings = {
+        node.name: transports.judge(short_name(node), wanted_of(stage.benchmark, node))
+        for node in job.nodes
+    }
     # A job that died early has no log, which is not a second problem.
-    return _RUN_FAILED if finding.status == "error" and correctness.status != "pass" else finding
+    return {
+        host: _RUN_FAILED if finding.status == "error" and not has_run else finding
+        for host, finding in findings.items()
+    }
 
 
 def _bandwidth(stage: Stage, job: Job, run: NcclRun) -> Finding:
     if len(job.rank_hosts) == 1:
-        return skipped("not-applicable", "one GPU has no bus bandwidth")
-    bounds_at = partial(bounds_for, stage.benchmark, job.nodes)
-    return judge_bandwidth(run.rows, bounds_at, on_network=len(job.nodes) > 1)
+        return ONE_GPU
+    return judge_bandwidth(
+        run.rows,
+        partial(bounds_for, stage.benchmark, job.nodes, run),
+        on_network=len(job.nodes) > 1,
+        how_to_declare=HOW_TO_DECLARE,
+    )

@@ -1,6 +1,6 @@
 """A stage's results, given once, after its last round."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from fabverify.diagnosis.standing import Standing, standing_of
@@ -22,11 +22,15 @@ class StageReport:
 
 
 def stage_report(
-    stage: Stage, hosts: Sequence[str], absent: Mapping[str, Finding], trials: Sequence[Trial]
+    stage: Stage,
+    hosts: Sequence[str],
+    absent: Mapping[str, Finding],
+    trials: Sequence[Trial],
+    unwell: Container[str] = (),
 ) -> StageReport:
     """`absent` says why a host was kept out: a skip, or an `error` that names what it lacks."""
     cases = Casebook(trials)
-    standings = {host: standing_of(host, cases) for host in hosts if cases.of(host)}
+    standings = {host: standing_of(host, cases, unwell) for host in hosts if cases.of(host)}
     lacks = {host: why for host, why in absent.items() if why.status == "error"}
     lacks |= {host: s.trial.run for host, s in standings.items() if not s.trial.launched}
     measured = {h: s for h, s in standings.items() if h not in lacks and s.outcome != "victim"}

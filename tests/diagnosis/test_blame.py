@@ -75,3 +75,16 @@ def test_a_bad_path_between_two_good_nodes_fails_without_accusing_either():
 def test_a_crash_that_does_not_recur_is_still_a_failure():
     standings, _ = play("pair", "abcd", crashes=lambda group, n: n == 1 and group == ("a", "b"))
     assert standings["a"].trial.run.status == "fail"
+
+
+def test_the_only_partner_of_an_unwell_node_is_its_victim():
+    cases = Casebook([Trial(("a", "b"), PASS, {"a": PASS, "b": PASS}, SLOW, "")])
+    assert [standing_of(host, cases, {"b"}).outcome for host in "ab"] == ["victim", "undecided"]
+
+
+def test_a_launch_that_fails_from_one_node_is_not_charged_to_its_partner():
+    runs = {"ab": Finding("error", "cannot log in"), "ca": PASS, "db": PASS}
+    cases = Casebook(
+        Trial(tuple(pair), run, dict.fromkeys(pair, PASS), PASS, "") for pair, run in runs.items()
+    )
+    assert [standing_of(host, cases).trial.launched for host in "ab"] == [False, True]

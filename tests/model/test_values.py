@@ -1,3 +1,5 @@
+import shlex
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -60,3 +62,20 @@ def test_names_that_only_look_secret(name):
 
 def test_escapes_go_whole():
     assert printable("\x1b[31mred\x1b[0m\x00\r\x1b]0;title\x07\tok") == "red\tok"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "docker login --password Hunter2xyz",
+        "https_proxy=http://user:Hunter2xyz@proxy:3128",
+        "NGC_KEY=Hunter2xyz bmc_pwd=Hunter2xyz",
+        shlex.quote(shlex.quote("NOTE=it's Hunter2xyz")),
+    ],
+)
+def test_other_ways_of_writing_a_secret(text):
+    assert "Hunter2xyz" not in Redactor(["it's Hunter2xyz"])(text)
+
+
+def test_a_password_that_is_a_word_is_not_given_away_inside_other_words():
+    assert Redactor(["root"])("--allow-run-as-root root") == f"--allow-run-as-root {MASK}"

@@ -1,0 +1,1 @@
+"""Judges NCCL output that is already on disk."""

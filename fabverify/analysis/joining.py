@@ -1,0 +1,74 @@
+"""Joins the files of one job: its table, and the logs that each rank wrote apart."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+
+from fabverify.nccl.host_log import HostLog
+from fabverify.nccl.runs import NcclRun, Problem
+
+
+@dataclass(frozen=True, slots=True)
+class Named:
+    name: str
+    run: NcclRun
+
+
+@dataclass
+class _Job:
+    parts: list[Named]
+    world: int = 0
+    ranks: set[int] = field(default_factory=set)
+
+
+def joined(files: Iterable[Named]) -> Iterator[Named]:
+    """Each of `files` is all that one file held."""
+    tables: list[_Job] = []
+    logs: list[Named] = []
+    for file in files:
+        if file.run.ranks or file.run.rows or file.run.jobs:
+            tables.append(_Job([file]))
+        else:
+            logs.append(file)
+    # Only a process id proves that a log is this run's, and not last night's on the same hosts.
+    by_process = {(r.host, r.pid): job for job in tables for r in job.parts[0].run.ranks}
+    others: list[_Job] = []
+    for file in sorted(logs, key=lambda file: not file.run.logged_ranks):
+        processes = ((host, pid) for host, log in file.run.logs.items() for pid in log.pids)
+        table = next((by_process[p] for p in processes if p in by_process), None)
+        if not table and not file.run.logs and len(tables) == 1:
+            table = tables[0]  # a launcher's stderr
+        (table or _job_for(file.run, others)).parts.append(file)
+    for job in (*tables, *others):
+        more = f" and {len(job.parts) - 1} more" if len(job.parts) > 1 else ""
+        yield Named(job.parts[0].name + more, _merged([part.run for part in job.parts]))
+
+
+def _job_for(run: NcclRun, jobs: list[_Job]) -> _Job:
+    """The first job of the same size that lacks these ranks, or a new one."""
+    world, ranks = run.rank_count or 0, run.logged_ranks
+    fitting = (job for job in jobs if world in (0, job.world) and job.ranks.isdisjoint(ranks))
+    if not (job := next(fitting, None)):
+        jobs.append(job := _Job([], world))
+    job.ranks |= ranks
+    return job
+
+
+def _merged(runs: list[NcclRun]) -> NcclRun:
+    logs: dict[str, HostLog] = {}
+    problems: dict[str, Problem] = {}
+    for run in runs:
+        for host, log in run.logs.items():
+            logs[host] = logs[host].joined(log) if host in logs else log
+    # NCCL's own warning comes before the benchmark's report of it.
+    for problem in sorted(
+        (p for run in runs for p in run.problems), key=lambda p: p.from_benchmark
+    ):
+        kind = problem.signature.name if problem.signature else problem.text
+        first = problems.setdefault(kind, problem)
+        problems[kind] = replace(
+            first,
+            hosts=tuple(dict.fromkeys(first.hosts + problem.hosts)),
+            from_benchmark=first.from_benchmark or problem.from_benchmark,
+        )
+    is_benchmark = any(run.is_benchmark for run in runs)
+    return replace(runs[0], is_benchmark=is_benchmark, logs=logs, problems=tuple(problems.values()))

@@ -1,0 +1,96 @@
+"""fabverify expect"""
+
+import json
+import math
+import textwrap
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option, echo
+
+from fabverify.cli import hardware as hw
+from fabverify.model.errors import InputError, Origin
+from fabverify.model.plain import plain
+from fabverify.model.units import parse_size
+
+if TYPE_CHECKING:
+    from fabverify.hardware.estimate import Estimate
+
+_LARGEST_SIZE = 1 << 50
+
+
+def expect(
+    gpu: hw.Gpu = None,
+    gpus_per_node: hw.GpusPerNode = None,
+    nodes: hw.Nodes = None,
+    nics: hw.Nics = None,
+    fabric: hw.Fabric = None,
+    collective: hw.Collective = None,
+    size: Annotated[str, Option(metavar="BYTES", help="GiB is 2^30 bytes, GB 10^9.")] = "8GiB",
+    algo: hw.Algo = None,
+    pcie: hw.Pcie = None,
+    nvlink_domain: hw.NvlinkDomain = None,
+    oversubscription: hw.Oversubscription = "1",
+    sharp: hw.Sharp = False,
+    profiles: hw.Profiles = None,
+    busbw: Annotated[
+        float | None, Option(metavar="GB/S", help="Time the collective at this bus bandwidth.")
+    ] = None,
+    compute_ms: Annotated[
+        float | None, Option(metavar="MS", help="A training step's compute, to set it against.")
+    ] = None,
+    as_json: hw.AsJson = False,
+) -> None:
+    """The bus bandwidth to expect of this hardware, and why."""
+    from fabverify.hardware.bandwidth import NoRangeError
+    from fabverify.hardware.estimate import estimate
+
+    hardware = hw.describe(
+        gpu=gpu,
+        gpus_per_node=gpus_per_node,
+        nodes=nodes,
+        nics=nics,
+        fabric=fabric,
+        collective=collective,
+        algo=algo,
+        pcie=pcie,
+        nvlink_domain=nvlink_domain,
+        oversubscription=oversubscription,
+        sharp=sharp,
+        profiles=profiles,
+    )
+    for option, number in (("--busbw", busbw), ("--compute-ms", compute_ms)):
+        if number is not None and not 1e-9 < number < math.inf:
+            raise InputError(Origin(option), "must be a number above 0")
+    try:
+        answer = estimate(hardware, _bytes(size), busbw, compute_ms)
+    except NoRangeError as lack:
+        cause = f"{lack}; give --gpu and, for several nodes, --nics (such as 8x400)"
+        raise InputError(Origin("not judged"), cause) from None
+    echo(json.dumps(plain(answer), indent=2) if as_json else "\n".join(_lines(answer)))
+
+
+def _bytes(text: str) -> int:
+    try:
+        size = parse_size(text[:40])
+    except ValueError as error:
+        raise InputError(Origin("--size"), str(error)) from None
+    if not 0 < size <= _LARGEST_SIZE:
+        raise InputError(Origin("--size"), "must be between 1 byte and 1024 TiB")
+    return size
+
+
+def _lines(answer: "Estimate") -> Iterator[str]:
+    if answer.typical:
+        yield f"low      {answer.low:7.4g} GB/s of bus bandwidth; less than this fails"
+        yield f"typical  {answer.typical:7.4g} GB/s"
+        yield f"ceiling  {answer.ceiling:7.4g} GB/s; more than this is not physically possible"
+    yield f"time     {answer.time_ms:7.4g} ms for one {answer.collective} at {answer.busbw:g} GB/s"
+    if step := answer.step:
+        yield f"step     {step.total_ms:7.4g} ms, {step.share:.0%} of it in the collective"
+        yield f"gain     {step.speedup_at_double_busbw:6.2f}x from twice the bus bandwidth"
+        if step.speedup_at_double_nic_rate:
+            yield f"         {step.speedup_at_double_nic_rate:6.2f}x from NICs of twice the rate"
+    yield ""
+    for line in answer.basis.split("\n"):
+        yield textwrap.fill(line, 100, subsequent_indent="  ")

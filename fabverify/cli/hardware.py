@@ -1,0 +1,67 @@
+"""The hardware options of `expect` and `analyze`."""
+
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+if TYPE_CHECKING:
+    from fabverify.hardware.description import Description
+
+Gpu = Annotated[str | None, Option(metavar="MODEL", help="Such as h100, b200, gb200 or l40s.")]
+GpusPerNode = Annotated[int | None, Option(min=1, max=64, metavar="N", help="GPUs in a node.")]
+Nodes = Annotated[int | None, Option(min=1, max=100_000, metavar="N", help="Nodes in the job.")]
+Nics = Annotated[
+    str | None, Option(metavar="NxRATE", help="A node's compute NICs: 8x400 (Gb/s) or 8xNDR.")
+]
+Fabric = Annotated[
+    str | None,
+    Option(metavar="KIND", help="ib (the default), roce, spectrum-x, efa, tcpxo, tcpx or tcp."),
+]
+Collective = Annotated[str | None, Option(metavar="NAME", help="Such as all_reduce or alltoall.")]
+Algo = Annotated[str | None, Option(metavar="NAME", help="ring, tree or nvls, if one is forced.")]
+Pcie = Annotated[str | None, Option(metavar="LINK", help="To each GPU, such as gen4 or gen5x8.")]
+NvlinkDomain = Annotated[
+    int | None,
+    Option(min=1, metavar="GPUS", help="How many GPUs NVLink joins; 72 for gb200 and gb300."),
+]
+Oversubscription = Annotated[str, Option(metavar="RATIO", help="As designed, such as 2 or 3:2.")]
+Sharp = Annotated[bool, Option("--sharp", help="InfiniBand SHARP is in use.")]
+Profiles = Annotated[str | None, Option(metavar="FILE", help="Your own GPU profiles.")]
+AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+
+
+def describe(
+    *,
+    gpu: str | None,
+    gpus_per_node: int | None,
+    nodes: int | None,
+    nics: str | None,
+    fabric: str | None,
+    collective: str | None,
+    algo: str | None,
+    pcie: str | None,
+    nvlink_domain: int | None,
+    oversubscription: str,
+    sharp: bool,
+    profiles: str | None,
+) -> "Description":
+    from fabverify.hardware import description as read
+    from fabverify.hardware.profiles import gpu_profiles
+
+    gpu_profiles(profiles)  # a bad file is bad input, even if nothing comes to need it
+    count, rate = read.nics_option(nics) if nics else (0, 0)
+    return read.Description(
+        gpu=read.gpu_option(gpu, profiles) if gpu else None,
+        gpus_per_node=gpus_per_node,
+        nodes=nodes,
+        nics=count,
+        nic_gbps=rate,
+        fabric=read.fabric_option(fabric) if fabric else None,
+        collective=read.collective_option(collective) if collective else None,
+        algorithm=read.algorithm_option(algo) if algo else None,
+        pcie=read.pcie_option(pcie) if pcie else None,
+        nvlink_domain=nvlink_domain,
+        oversubscription=read.ratio_option(oversubscription),
+        sharp=sharp,
+        profiles_file=profiles,
+    )

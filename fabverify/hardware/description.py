@@ -1,0 +1,120 @@
+"""Hardware as it is described on the command line."""
+
+import re
+from dataclasses import dataclass
+from typing import get_args
+
+from fabverify.documents.schema import parse_ratio
+from fabverify.hardware.bandwidth import NoRangeError
+from fabverify.hardware.profiles import (
+    FabricProfile,
+    GpuProfile,
+    fabric_profiles,
+    gpu_profiles,
+    profile_of,
+)
+from fabverify.hardware.setup import Choice, Setup, algorithm_named, pcie_rate
+from fabverify.model.benchmarks import Collective
+from fabverify.model.errors import InputError, Origin, suggestion
+
+_NICS = re.compile(
+    r"(\d{1,3}) *[x*\u00d7] *(?:(\d{1,4}(?:\.\d+)?) *(G\S*)?|([a-z]dr\d*))", re.IGNORECASE
+)
+_PCIE = re.compile(r"(?:gen)?([3-6])(?:\.0)? *(?:x *(1|2|4|8|16))?", re.IGNORECASE)
+_FABRIC_NAMES = {"infiniband": "ib", "spectrumx": "spectrum-x"}
+_NO_NETWORK = ("none", "nvlink", "mnnvl")
+
+
+@dataclass(frozen=True, slots=True)
+class Description:
+    """Whatever is None has not been said."""
+
+    gpu: GpuProfile | None = None
+    gpus_per_node: int | None = None
+    nodes: int | None = None
+    nics: int = 0
+    nic_gbps: float = 0
+    fabric: FabricProfile | None = None
+    collective: str | None = None
+    algorithm: Choice | None = None
+    pcie: float | None = None
+    nvlink_domain: int | None = None
+    oversubscription: float = 1
+    sharp: bool = False
+    profiles_file: str | None = None
+
+    def setup(self) -> Setup:
+        if not self.gpu:
+            raise NoRangeError("the GPU model is not known")
+        gpus = self.gpus_per_node or self.gpu.gpus_per_node
+        domain = self.nvlink_domain or self.gpu.nvlink_domain or gpus
+        return Setup(
+            gpu=self.gpu,
+            gpus_per_node=gpus,
+            nodes=self.nodes or 1,
+            collective=self.collective or "all_reduce",
+            algorithm=self.algorithm or "auto",
+            nics=self.nics,
+            nic_gbps=self.nic_gbps,
+            fabric=self.fabric or fabric_profiles()["ib"],
+            pcie=self.pcie,
+            nodes_per_domain=max(1, domain // gpus),
+            oversubscription=self.oversubscription,
+            sharp=self.sharp,
+        )
+
+
+def gpu_option(text: str, profiles_file: str | None) -> GpuProfile:
+    if gpu := profile_of(text.replace("_", " "), profiles_file) or profile_of(text, profiles_file):
+        return gpu
+    hint = suggestion(text.lower(), gpu_profiles(profiles_file)).rstrip("?")
+    cause = f"not judged: there is no profile of {text}{hint}; add one with --profiles FILE"
+    raise InputError(Origin("--gpu"), cause)
+
+
+def nics_option(text: str) -> tuple[int, float]:
+    """The count, and the rate of each in Gb/s."""
+    match, generations = _NICS.fullmatch(text.strip()), fabric_profiles()["ib"].generations
+    if match and "B" in (match[3] or "") and match[3] != "GBE":
+        raise InputError(Origin("--nics"), f"NIC rates are in Gb/s, not {match[3]}; write 8x400")
+    is_in_bits = match and (match[3] or "g").lower() in ("g", "gb", "gb/s", "gbps", "gbe", "gbit/s")
+    if match and is_in_bits and int(match[1]):
+        rate = float(match[2]) if match[2] else generations.get(match[4].lower())
+        if rate:
+            return int(match[1]), rate
+    raise InputError(Origin("--nics"), f"{text!r} is not COUNTxRATE; write 8x400 (Gb/s) or 8xNDR")
+
+
+def fabric_option(text: str) -> FabricProfile | None:
+    name = _FABRIC_NAMES.get(text.lower(), text.lower())
+    if name not in (*fabric_profiles(), *_NO_NETWORK):
+        hint = suggestion(name, [*fabric_profiles(), "none"])
+        raise InputError(Origin("--fabric"), f"no fabric is named {text}{hint}")
+    return fabric_profiles().get(name)
+
+
+def collective_option(text: str) -> str:
+    names = {name.replace("_", ""): name for name in get_args(Collective)}
+    if name := names.get(re.sub(r"[-_]", "", text.lower()).removesuffix("perf")):
+        return str(name)
+    hint = suggestion(text, names.values())
+    raise InputError(Origin("--collective"), f"no collective is named {text}{hint}")
+
+
+def algorithm_option(text: str) -> Choice:
+    if choice := algorithm_named(text):
+        return choice
+    raise InputError(Origin("--algo"), "choose from auto, ring, tree and nvls; SHARP is --sharp")
+
+
+def pcie_option(text: str) -> float:
+    if match := _PCIE.fullmatch(text.strip()):
+        return pcie_rate(int(match[1]), int(match[2] or 16))
+    raise InputError(Origin("--pcie"), f"{text!r} is not a link; write gen5 or gen4x8")
+
+
+def ratio_option(text: str) -> float:
+    try:
+        return parse_ratio(text)
+    except ValueError as error:
+        raise InputError(Origin("--oversubscription"), str(error)) from None

@@ -1,0 +1,82 @@
+"""The answer to `fabverify expect`: the range, and what a collective costs a training step."""
+
+from dataclasses import dataclass, replace
+
+from fabverify.hardware.bandwidth import expected_range
+from fabverify.hardware.description import Description
+from fabverify.hardware.setup import Setup, bus_factor
+
+
+@dataclass(frozen=True, slots=True)
+class StepCost:
+    """With none of the collective overlapping compute, so an upper bound."""
+
+    compute_ms: float
+    total_ms: float
+    share: float
+    speedup_at_double_busbw: float
+    speedup_at_double_nic_rate: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class Estimate:
+    """Bandwidths are bus bandwidth in GB/s. With no hardware given there is no range."""
+
+    collective: str
+    ranks: int
+    size: int
+    busbw: float  # the one behind the times
+    time_ms: float
+    low: float | None = None
+    typical: float | None = None
+    ceiling: float | None = None
+    calibrated: bool | None = None
+    basis: str = ""
+    step: StepCost | None = None
+
+
+def estimate(
+    hardware: Description, size: int, busbw: float | None, compute_ms: float | None
+) -> Estimate:
+    """Needs a GPU, or `busbw`, or both. Raises NoRangeError."""
+    setup = hardware.setup() if hardware.gpu or not busbw else None
+    expected = expected_range(setup, size) if setup else None
+    collective = hardware.collective or "all_reduce"
+    ranks = setup.ranks if setup else (hardware.gpus_per_node or 8) * (hardware.nodes or 1)
+    rate = busbw or (expected.typical if expected else 0)
+    factor = bus_factor(collective, ranks)
+    time_ms = size * factor / rate / 1e6
+    timing = f"One takes {size / 1e9:.4g} GB x {factor:.4g} / {rate:g} GB/s = {time_ms:.4g} ms."
+    answer = Estimate(collective, ranks, size, rate, time_ms, basis=timing)
+    if expected:
+        answer = replace(
+            answer,
+            low=expected.low,
+            typical=expected.typical,
+            ceiling=expected.ceiling,
+            calibrated=expected.calibrated,
+            basis="\n".join([*expected.basis, timing]),
+        )
+    if compute_ms is None:
+        return answer
+    gain = _gain_from_double_nics(setup, size) if setup else None
+    return replace(answer, step=_step(compute_ms, time_ms, gain))
+
+
+def _gain_from_double_nics(setup: Setup, size: int) -> float | None:
+    """Often far less than two, since NVLink or PCIe takes over as the limit."""
+    if setup.domains == 1:
+        return None
+    faster = replace(setup, nic_gbps=2 * setup.nic_gbps)
+    return expected_range(faster, size).typical / expected_range(setup, size).typical
+
+
+def _step(compute_ms: float, time_ms: float, gain: float | None) -> StepCost:
+    total = compute_ms + time_ms
+    return StepCost(
+        compute_ms=compute_ms,
+        total_ms=total,
+        share=time_ms / total,
+        speedup_at_double_busbw=total / (compute_ms + time_ms / 2),
+        speedup_at_double_nic_rate=total / (compute_ms + time_ms / gain) if gain else None,
+    )

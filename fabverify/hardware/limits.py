@@ -1,0 +1,146 @@
+"""What bounds a collective at large sizes: the links inside a node, and the network between them.
+
+Each bound has a physical ceiling and the figure that healthy hardware reaches, both as bus
+bandwidth in GB/s. docs/bandwidth.md derives them.
+"""
+
+from dataclasses import dataclass
+
+from fabverify.hardware.profiles import FabricProfile
+from fabverify.hardware.setup import Setup
+
+_PCIE_PAYLOAD = 0.8
+# A tree's share of its ceiling: 0.84 to 0.90 is measured on two nodes, and 0.80 on four.
+_TREE_ON_TWO, _TREE_ON_MORE = 0.86, 0.80
+# Point-to-point collectives' share of what a ring gets from the same links. Only alltoall inside a
+# node has been measured.
+_POINT_TO_POINT = {"alltoall": 0.93, "sendrecv": 0.6}
+# Each further NVLink domain adds this share to the time. Fitted to GB200 on 1, 2 and 20 racks.
+_COST_OF_DOMAIN = 0.055
+_FEWEST_FOR_NVLS = 5
+
+
+@dataclass(frozen=True, slots=True)
+class Limit:
+    name: str
+    ceiling: float
+    typical: float
+    calibrated: bool
+    words: tuple[str, ...]
+
+
+def inside_limit(setup: Setup) -> Limit:
+    gpu, gpus = setup.gpu, setup.domain_gpus
+    name = "xGMI" if gpu.mesh else "NVLink" if gpu.nvlink else "PCIe"
+    # In a mesh each GPU has one link to every other, so fewer GPUs use fewer links.
+    scale = min(1, (gpus - 1) / (gpu.gpus_per_node - 1)) if gpu.mesh else 1
+    if not gpu.nvlink:
+        scale = setup.pcie_rate / gpu.link
+    link, ring = gpu.link * scale, gpu.ring * scale
+    words = [f"{name} carries {link:.4g} GB/s for each GPU; a ring reaches {ring:.4g}."]
+    ceiling, typical, calibrated = link, ring, gpu.calibrated
+    if gpu.bridge:
+        ceiling = gpu.bridge
+        words.append(f"NVLink bridges, if fitted, would allow up to {ceiling:.4g}.")
+    if setup.may_leave_ring and gpu.nvls:
+        ceiling = link * max(1, _nvls_gain(gpus))
+        words.append(
+            f"Reducing in the switch (NVLS) allows {link:.4g} x 2(n-1)/(n+1) = {ceiling:.4g}."
+        )
+    if setup.collective in _POINT_TO_POINT:
+        typical = ring * _POINT_TO_POINT[setup.collective]
+        calibrated &= setup.collective == "alltoall"
+    elif better := _beyond_ring(setup):
+        typical, how = better
+        words.append(f"With {how}, {gpu.name} reaches {typical:.4g}.")
+    if setup.nodes_per_domain > 1 and setup.domains > 1:
+        slowdown = 1 + _COST_OF_DOMAIN * (setup.domains - 1)
+        typical /= slowdown
+        words.append(f"Joining {setup.domains} NVLink domains takes {slowdown:.3g} times as long.")
+    is_forced_tree = setup.algorithm == "tree" and setup.may_leave_ring
+    return Limit(name, ceiling, typical, calibrated and not is_forced_tree, tuple(words))
+
+
+def _nvls_gain(gpus: int) -> float:
+    return 2 * (gpus - 1) / (gpus + 1)
+
+
+def _beyond_ring(setup: Setup) -> tuple[float, str] | None:
+    """What all_reduce reaches inside the node by another algorithm, where NCCL would use one."""
+    gpu, gpus = setup.gpu, setup.domain_gpus
+    if not setup.may_leave_ring or setup.algorithm == "limited":
+        return None
+    if setup.algorithm == "tree":
+        # A plain tree passes the whole buffer both ways along a chain of the node's GPUs.
+        return gpu.ring * (gpus - 1) / gpus * _TREE_ON_MORE, "a plain tree"
+    if gpu.nvls and gpus >= _FEWEST_FOR_NVLS and (setup.domains == 1 or setup.domain_nodes > 1):
+        return max(gpu.ring, gpu.nvls * min(1, _nvls_gain(gpus) / _nvls_gain(8))), "NVLS"
+    if gpu.tree and gpu.tree > gpu.ring and _crosses_once(setup) and gpus >= gpu.gpus_per_node:
+        return gpu.tree, "a tree between the nodes"
+    return None
+
+
+def _crosses_once(setup: Setup) -> bool:
+    """Between two nodes, or with SHARP, the buffer crosses the network only once each way."""
+    return setup.may_leave_ring and (setup.domains == 2 or (setup.sharp and setup.domains > 1))
+
+
+def network_limit(setup: Setup, fabric: FabricProfile) -> Limit:
+    wire = setup.nics * setup.nic_gbps / 8
+    pcie = setup.gpus_per_node * setup.pcie_rate
+    words = [f"{setup.nics} x {setup.nic_gbps:g} Gb/s / 8 = {wire:.4g} GB/s for each node."]
+    line, usable = min(wire, pcie), min(wire, pcie * _PCIE_PAYLOAD)
+    if usable < wire:
+        words.append(f"PCIe to {setup.gpus_per_node} GPUs carries only {usable:.4g} GB/s of that.")
+    if setup.domain_nodes > 1:
+        line, usable = line * setup.domain_nodes, usable * setup.domain_nodes
+        words.append(
+            f"The {setup.domain_nodes} nodes of an NVLink domain have {line:.4g} together."
+        )
+    if setup.oversubscription > 1:
+        usable /= setup.oversubscription
+        words.append(f"Oversubscription of {setup.oversubscription:g}:1 may leave {usable:.4g}.")
+    gain, why = _network_gain(setup)
+    words.append(f"{why}, so the ceiling is {line:.4g} x {gain:.3g} = {line * gain:.4g}.")
+    typical, calibrated = _typical_on_network(setup, usable, fabric.efficiency, gain)
+    typical = min(typical, fabric.cap or typical)
+    words.append(f"On {fabric.name}, healthy nodes can reach {typical:.4g} of that.")
+    is_calibrated = calibrated and fabric.calibrated and setup.nic_gbps <= 400
+    return Limit("the network", line * gain, typical, is_calibrated, tuple(words))
+
+
+def _network_gain(setup: Setup) -> tuple[float, str]:
+    """The ratio of the highest possible bus bandwidth to the NICs' rate, and the reason."""
+    ranks, gpus, domains = setup.ranks, setup.domain_gpus, setup.domains
+    # One GPU can use a whole NIC, even where several share it.
+    nics = min(gpus, setup.nics * setup.domain_nodes)
+    if setup.collective == "alltoall":
+        return (ranks - 1) / (ranks - gpus) / gpus, "Each GPU sends most of its buffer off the node"
+    if setup.collective == "sendrecv":
+        return 1 / nics, "Only one GPU of each node sends over the network"
+    if _crosses_once(setup):
+        how = (
+            "SHARP reduces in the switches" if domains > 2 else "A tree crosses only once each way"
+        )
+        return 2 * (ranks - 1) / ranks, how
+    if setup.may_leave_ring and domains == 3:
+        return 3 * (ranks - 1) / (
+            2 * ranks
+        ), "Reducing inside each of three nodes first saves traffic"
+    return 1, "A ring sends all of its traffic through each node's NICs"
+
+
+def _typical_on_network(
+    setup: Setup, usable: float, efficiency: float, gain: float
+) -> tuple[float, bool]:
+    """The figure, and whether measurements stand behind it."""
+    ring = usable * efficiency
+    if setup.collective in _POINT_TO_POINT:
+        return ring * gain * _POINT_TO_POINT[setup.collective], False
+    if not setup.may_leave_ring or setup.algorithm == "limited":
+        return ring, setup.collective not in ("broadcast", "reduce")
+    if _crosses_once(setup) and setup.gpu.tree and setup.domain_gpus >= setup.gpu.gpus_per_node:
+        return max(ring, min(setup.gpu.tree, usable * gain * _TREE_ON_TWO)), setup.domains == 2
+    if setup.algorithm != "auto" and setup.domains > 2:
+        return usable * (setup.ranks - 1) / setup.ranks * _TREE_ON_MORE, True
+    return ring, True

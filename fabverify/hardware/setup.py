@@ -1,0 +1,85 @@
+"""The hardware and the collective whose bandwidth is asked for."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from fabverify.hardware.profiles import FabricProfile, GpuProfile
+
+# "limited" is NCCL's choice among fewer algorithms than usual: at least a ring, at most anything.
+Choice = Literal["auto", "ring", "tree", "nvls", "limited"]
+
+_PCIE_GEN3_LANE = 15.75 / 16  # GB/s; each generation doubles it
+_ALGORITHMS: Mapping[str, Choice] = {
+    "": "auto",
+    "auto": "auto",
+    "default": "auto",
+    "ring": "ring",
+    "tree": "tree",
+    "nvls": "nvls",
+    "nvlstree": "nvls",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Setup:
+    gpu: GpuProfile
+    gpus_per_node: int
+    nodes: int
+    collective: str = "all_reduce"
+    algorithm: Choice = "auto"
+    nics: int = 0
+    nic_gbps: float = 0
+    fabric: FabricProfile | None = None
+    pcie: float | None = None  # GB/s to each GPU, where it is not the profile's
+    nodes_per_domain: int = 1  # how many nodes NVLink joins
+    oversubscription: float = 1
+    sharp: bool = False
+
+    @property
+    def ranks(self) -> int:
+        return self.gpus_per_node * self.nodes
+
+    @property
+    def domains(self) -> int:
+        """The islands of NVLink that the network has to join."""
+        return math.ceil(self.nodes / self.nodes_per_domain)
+
+    @property
+    def domain_nodes(self) -> int:
+        return math.ceil(self.nodes / self.domains)
+
+    @property
+    def domain_gpus(self) -> int:
+        return self.domain_nodes * self.gpus_per_node
+
+    @property
+    def pcie_rate(self) -> float:
+        return self.pcie or pcie_rate(self.gpu.pcie_gen)
+
+    @property
+    def may_leave_ring(self) -> bool:
+        """Only all_reduce has algorithms that beat a ring."""
+        return self.collective == "all_reduce" and self.algorithm != "ring"
+
+
+def pcie_rate(generation: int, lanes: int = 16) -> float:
+    return _PCIE_GEN3_LANE * 2.0 ** (generation - 3) * lanes
+
+
+def bus_factor(collective: str, ranks: int) -> float:
+    """nccl-tests' ratio of bus bandwidth to size over time."""
+    if collective in ("broadcast", "reduce", "sendrecv"):
+        return 1
+    return (2 if collective == "all_reduce" else 1) * (ranks - 1) / ranks
+
+
+def algorithm_named(name: str) -> Choice | None:
+    return _ALGORITHMS.get(name.lower())
+
+
+def choice_under(env: Mapping[str, str]) -> Choice:
+    """What NCCL's settings leave it to choose from."""
+    choice = algorithm_named(env.get("NCCL_ALGO", "")) or "limited"
+    return "limited" if choice == "auto" and env.get("NCCL_NVLS_ENABLE") == "0" else choice

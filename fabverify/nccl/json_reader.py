@@ -1,0 +1,82 @@
+"""The JSON that nccl-tests writes with -J.
+
+Its `env` holds the job's whole environment, secrets included, so it is never read or quoted.
+"""
+
+import json
+import math
+import re
+from typing import Any
+
+from fabverify.model.benchmarks import Placement, Row
+from fabverify.model.text import excerpt
+from fabverify.nccl.problems import Problems
+from fabverify.nccl.runs import NcclRun, Rank
+
+_OPENS = re.compile(r'\s*\{\s*"(?:version"\s*:\s*\d+\s*,\s*"start_time|args|start_time)"')
+_MAX_GPUS_EACH = 64
+
+
+def is_nccl_tests_json(beginning: str) -> bool:
+    return _OPENS.match(beginning) is not None
+
+
+def read_json_run(text: str) -> NcclRun:
+    """A killed job leaves its file incomplete, and that reads as a run that did not finish."""
+    try:
+        return _run(json.loads(text))
+    except (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError):
+        return NcclRun(is_benchmark=True, jobs=1)
+
+
+def _run(document: Any) -> NcclRun:
+    config = document["config"]
+    gpus_each = min(int(config["nthreads"]) * int(config["ngpus"]), _MAX_GPUS_EACH)
+    # There is one entry for each process, however many GPUs it drives.
+    processes = [device for device in config["devices"] for _ in range(gpus_each)]
+    ranks = tuple(
+        Rank(
+            number,
+            excerpt(p["hostname"]),
+            excerpt(p["device_info"]),
+            int(p["pid"]),
+            int(p["group"]),
+        )
+        for number, p in enumerate(processes)
+    )
+    problems = Problems()
+    for error in filter(None, document.get("errors", ())):
+        problems.add_warning(error, None)
+    # Misspelt up to 2.17.8.
+    average = document.get("average_bus_bandwidth") or document.get("average_bus_bandwidith") or {}
+    checks = document.get("out_of_bounds")
+    binary = re.search(r"(\w+?)_perf", "".join(document["args"][:1]).rpartition("/")[2])
+    rows = (Row(int(entry["size"]), _placements(entry)) for entry in document["results"])
+    return NcclRun(
+        is_benchmark=True,
+        collective=binary[1] if binary else None,
+        jobs=1,
+        ranks=ranks,
+        rows=tuple(row for row in rows if row.placements),
+        failed_checks=int(checks["count"]) if checks else None,
+        avg_busbw=_number(average.get("bandwidth", average.get("bandwidith"))),
+        problems=problems.build(),
+    )
+
+
+def _placements(entry: Any) -> tuple[Placement, ...]:
+    return tuple(
+        Placement(
+            _number(half.get("time", half.get("cpu_time"))) or 0,
+            _number(half["alg_bw"]) or 0,
+            busbw,
+            _number(half.get("nwrong")),
+        )
+        for half in (entry.get("out_of_place"), entry.get("in_place"))
+        if half and (busbw := _number(half["bus_bw"])) is not None
+    )
+
+
+def _number(value: Any) -> float | None:
+    """NaN is written as the string "nan"."""
+    return float(value) if value is not None and math.isfinite(float(value)) else None

@@ -1,0 +1,157 @@
+"""Gathers NCCL's INFO messages, host by host, in memory that does not grow with the log."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Container, Mapping
+
+from fabverify.model.hostlist import MAX_HOSTS
+from fabverify.nccl.host_log import Feature, HostLog
+from fabverify.nccl.lines import Record
+from fabverify.nccl.signatures import fallback_reasons
+
+_MAX_NAMES = 256  # of each kind, for one host
+_ROUTE = re.compile(r"via NET/([A-Za-z][\w -]{0,40})/(\d{1,4})(?:\(\d+\))?(/GDRDMA)?")
+_COMMUNICATOR = re.compile(r"\brank (\d{1,7}) n[rR]anks (\d{1,7}) ")
+_DEVICE = re.compile(r"\[\d+\] ?([\w.-]+):(\d+)")
+_VIRTUAL_DEVICE = re.compile(r"Made virtual device \[(\d{1,4})\] name=(\S+)")
+_ADDRESS = re.compile(r"(?:Bootstrap ?: Using|OOB) (?:\[0\])?[\w.-]+:([^<\s]+)<")
+_PROVIDER = re.compile(r"Selected [Pp]rovider is ([\w;]+)")
+# Only these are kept: others may hold anything.
+_SETTING = re.compile(
+    r"(NCCL_(?:ALGO|NVLS_ENABLE|MNNVL_ENABLE|COLLNET_ENABLE|P2P_DISABLE|P2P_LEVEL))"
+    r" set by environment to (\S{1,100}?)\.?\s*$"
+)
+_FEATURES: Mapping[str, Feature] = {
+    " via SHM": "shm",
+    " via direct shared memory": "shm",
+    " via P2P/MNNVL": "cross-node-nvlink",
+    " via COLLNET/": "sharp",
+    "SHARP rank ": "sharp",
+    "NVLS multicast support is not available": "nvls-unavailable",
+    "Proceeding without NVLS": "nvls-failed",
+    "Failed to bind NVLink SHARP": "nvls-failed",
+}
+# Most of a large log is one line for each operation, and none of these is in such a line.
+_OF_INTEREST = re.compile(r" via |NET/|NCCL_|anks \d|Using |NVLS|SHARP|Failed to open")
+
+
+class HostLogs:
+    def __init__(self) -> None:
+        self._hosts: dict[str, _HostLogBuilder] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._hosts)
+
+    def add(self, record: Record) -> None:
+        if record.host is None:
+            return
+        if record.host not in self._hosts and len(self._hosts) < MAX_HOSTS:
+            self._hosts[record.host] = _HostLogBuilder()
+        if host := self._hosts.get(record.host):
+            host.add(record)
+
+    def build(self, certain: Container[str]) -> dict[str, HostLog]:
+        """Drops names that came of spliced lines: rare ones whose pid is a common name's too."""
+        busiest: defaultdict[int, int] = defaultdict(int)
+        for host in self._hosts.values():
+            for pid in host.pids:
+                busiest[pid] = max(busiest[pid], host.records)
+        return {
+            name: host.build()
+            for name, host in self._hosts.items()
+            if name in certain or not all(10 * host.records < busiest[pid] for pid in host.pids)
+        }
+
+
+class _HostLogBuilder:
+    def __init__(self) -> None:
+        self.records = 0
+        self.pids: set[int] = set()
+        self._world = 0
+        self._ranks: dict[int, bool] = {}  # whether each has finished initialising
+        self._address: str | None = None
+        self._chosen: Counter[str] = Counter()
+        self._routes: Counter[str] = Counter()
+        self._provider: str | None = None
+        self._devices: dict[str, None] = {}
+        self._nic_names: dict[int, str] = {}
+        self._socket_interfaces: tuple[str, ...] = ()
+        self._has_gdr: dict[int, bool] = {}  # by device index
+        self._features: set[Feature] = set()
+        self._reasons: set[str] = set()
+        self._settings: dict[str, str] = {}
+
+    def add(self, record: Record) -> None:
+        self.records += 1
+        if len(self.pids) < _MAX_NAMES:
+            self.pids.add(record.pid)
+        message = record.message
+        if not _OF_INTEREST.search(message):
+            return
+        self._features.update(name for text, name in _FEATURES.items() if text in message)
+        if route := _ROUTE.search(message):
+            _count(self._routes, route[1])
+            self._has_gdr[int(route[2])] = self._has_gdr.get(int(route[2])) or bool(route[3])
+        elif communicator := _COMMUNICATOR.search(message):
+            self._add_rank(int(communicator[1]), int(communicator[2]), message)
+        elif message.startswith("Using network "):
+            _count(self._chosen, message.removeprefix("Using network ").strip()[:40])
+        elif " via " not in message:
+            self._add_setup(message)
+
+    def _add_rank(self, rank: int, world: int, message: str) -> None:
+        if world > self._world:
+            self._world, self._ranks = world, {}
+        if world == self._world and rank < world:
+            # A communicator that is being destroyed must have been complete.
+            self._ranks[rank] = self._ranks.get(rank, False) or bool(
+                re.search("- (?:Init|Destroy) COMPLETE", message)
+            )
+
+    def _add_setup(self, message: str) -> None:
+        self._reasons.update(fallback_reasons(message))
+        if address := _ADDRESS.search(message):
+            self._address = address[1]
+        if message.startswith("NET/IB : Using"):
+            self._add_devices(message.partition(";")[0])
+        elif message.startswith("NET/Socket : Using"):
+            self._socket_interfaces = tuple(re.findall(r"\[\d+\]([\w.-]+):", message))
+        elif virtual := _VIRTUAL_DEVICE.search(message):
+            self._nic_names[int(virtual[1])] = virtual[2]
+        elif provider := _PROVIDER.search(message):
+            self._provider = provider[1]
+        elif setting := _SETTING.match(message):
+            self._settings[setting[1]] = setting[2]
+
+    def _add_devices(self, listing: str) -> None:
+        for index, (name, port) in enumerate(_DEVICE.findall(listing)):
+            device = name if port == "1" else f"{name}:{port}"
+            if len(self._devices) < _MAX_NAMES:
+                self._devices[device] = None
+            if "{" not in listing:  # fused ports share an index
+                self._nic_names.setdefault(index, device)
+
+    def build(self) -> HostLog:
+        nics = {self._nic_names.get(i, f"NIC{i}"): has_gdr for i, has_gdr in self._has_gdr.items()}
+        return HostLog(
+            pids=frozenset(self.pids),
+            world=self._world,
+            ranks=frozenset(self._ranks),
+            initialised=frozenset(rank for rank, is_done in self._ranks.items() if is_done),
+            address=self._address,
+            chosen=tuple(name for name, _ in self._chosen.most_common()),
+            routes=tuple(name for name, _ in self._routes.most_common()),
+            provider=self._provider,
+            devices=tuple(self._devices),
+            socket_interfaces=self._socket_interfaces,
+            nics_with_gdr=frozenset(nic for nic, has_gdr in nics.items() if has_gdr),
+            nics_used=frozenset(nics),
+            features=frozenset(self._features),
+            fallback_reasons=frozenset(self._reasons),
+            settings=self._settings,
+        )
+
+
+def _count(names: Counter[str], name: str) -> None:
+    if name and (name in names or len(names) < _MAX_NAMES):
+        names[name] += 1

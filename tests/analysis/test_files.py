@@ -1,0 +1,102 @@
+"""`fabverify analyze` on files as they are really saved."""
+
+import gzip
+import json
+
+import pytest
+
+from fabverify.analysis.analyze import analyze
+from fabverify.analysis.output import run_json
+from fabverify.hardware.description import Description
+from tests.nccl.logs import host_log, job
+from tests.support import DATA, Outcome, corpus, fabverify
+
+LOGS = DATA / "nccl"
+HEALTHY = job()
+
+
+def judged(*paths):
+    return list(analyze(list(map(str, paths)), Description(nics=8, nic_gbps=400), None))
+
+
+@pytest.mark.parametrize("source", ["captured", "public"])
+def test_real_logs_agree_with_their_labels(source):
+    folder = LOGS if source == "captured" else corpus("nccl")
+    labels = json.loads((folder / "expected.json").read_text())
+
+    assert labels
+    for name, label in labels.items():
+        [result] = judged(folder / name)
+        found = run_json(result)
+        found |= {"rows": len(found["rows"]), "hosts": found["hosts"] and len(found["hosts"])}
+        fields = label.keys() - {"note", "exit"}
+        assert {key: found[key] for key in fields} == {key: label[key] for key in fields}, name
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        HEALTHY.replace("\n", "\r\n").encode(),
+        HEALTHY.replace("\n", "\x1b[0m\n\0").encode(),
+        HEALTHY.encode("utf-16"),
+        HEALTHY.encode("utf-8-sig"),
+        gzip.compress(HEALTHY.encode()),
+        b"\xff\x00" * 9000 + b"\n" + HEALTHY.rstrip("#\n ").encode(),
+    ],
+    ids=["crlf", "colour and NUL", "utf-16", "bom", "gzip", "binary before, no newline after"],
+)
+def test_however_it_was_saved(tmp_path, data):
+    (tmp_path / "clean").write_text(HEALTHY)
+    (tmp_path / "saved").write_bytes(data)
+    assert judged(tmp_path / "saved")[0].run == judged(tmp_path / "clean")[0].run
+
+
+def test_a_gzip_file_that_is_cut_is_a_cut_log(tmp_path):
+    data = gzip.compress(job(16).encode())
+    (tmp_path / "cut.gz").write_bytes(data[: len(data) // 2])
+    assert judged(tmp_path / "cut.gz")[0].results[0].status == "fail"
+
+
+def test_the_logs_of_each_rank_are_joined_to_their_own_table_only():
+    other, own = judged(LOGS / "two-host-no-debug.log", *sorted(LOGS.glob("two-host-debug-file.*")))
+    assert (other.run.socket_fallback, own.run.socket_fallback) == (None, True)
+
+
+def test_a_folder_of_rank_logs_is_one_job_and_a_second_job_is_another(tmp_path):
+    for name, host, number in (("a0", "n1", 0), ("a1", "n2", 1), ("b0", "n1", 0)):
+        (tmp_path / name).write_text("\n".join(host_log(host, number, 2)))
+    (tmp_path / "notes.txt").write_text("not a log")
+
+    assert [result.run.hosts for result in judged(tmp_path)] == [("n1", "n2"), None]
+
+
+@pytest.mark.parametrize(
+    ("text", "arguments", "code"),
+    [
+        (HEALTHY, "--nics 8x400", 0),
+        (HEALTHY, "", 3),
+        (HEALTHY, "--min-busbw 480", 1),
+        (HEALTHY + job(ending=[]), "--nics 8x400", 1),
+        (job(n1={"gdr": ()}), "--nics 8x400", 0),
+        (job(n1={"gdr": ()}), "--nics 8x400 --strict", 1),
+        ("no NCCL here", "", 2),
+        (HEALTHY, "--nics eight", 2),
+    ],
+    ids=range(8),
+)
+def test_exit_codes_and_junit_agree(tmp_path, text, arguments, code):
+    junit = tmp_path / "junit.xml"
+    junit.write_text("<testsuites/>")
+
+    done = fabverify("analyze", "-", "--junit", junit, *arguments.split(), input=text)
+
+    assert done.code == code, done.text
+    assert Outcome(code, "", tmp_path).junit_is_green == (code == 0)
+
+
+def test_the_environment_in_a_json_file_is_never_kept(tmp_path):
+    arguments = (LOGS / "two-host-json.json", "--json", "--junit", tmp_path / "junit.xml")
+    done = fabverify("analyze", *arguments)
+
+    assert json.loads(done.text)["runs"][0]["ranks"] == 2
+    assert "must-not-be-kept" not in done.text + (tmp_path / "junit.xml").read_text()

@@ -1,0 +1,156 @@
+import json
+from dataclasses import replace
+from typing import get_args
+
+import pytest
+from hypothesis import assume, given
+from hypothesis import strategies as st
+
+from fabverify.hardware.bandwidth import expected_range
+from fabverify.hardware.platforms import platforms
+from fabverify.hardware.profiles import fabric_profiles, gpu_profiles, profile_of
+from fabverify.hardware.setup import Choice, Setup
+from fabverify.model.benchmarks import Collective
+from tests.hardware.published import scored_rows
+from tests.support import fabverify
+
+GIB = 1 << 30
+
+
+def hopper(nodes, size=8 * GIB, gpu="h100", **changes):
+    setup = Setup(profile_of(gpu), 8, nodes, nics=8, nic_gbps=400, fabric=fabric_profiles()["ib"])
+    return expected_range(replace(setup, **changes), size)
+
+
+def expect(arguments):
+    return json.loads(fabverify("expect", *arguments.split(), "--json").text)
+
+
+def test_published_measurements_fit_and_a_drop_of_30_percent_does_not():
+    scores = list(scored_rows())
+
+    assert len(scores) >= 55
+    assert sum(score.is_within for score in scores) >= 0.95 * len(scores)
+    assert sum(score.drop_is_caught for score in scores) >= 0.9 * len(scores)
+
+
+@pytest.mark.parametrize("gpu", ["h100", "h200"])
+@pytest.mark.parametrize("size", [2 * GIB, 8 * GIB, 16 * GIB])
+def test_two_hopper_nodes_must_reach_400(gpu, size):
+    assert hopper(2, size, gpu).low == 400
+
+
+@pytest.mark.parametrize("nodes", [4, 16, 128])
+def test_from_four_nodes_up_the_wire_is_the_ceiling_unless_sharp_lifts_it(nodes):
+    plain = hopper(nodes)
+    assert plain.low < 340 < plain.typical < 370 < plain.ceiling == 400
+    assert hopper(nodes, sharp=True).ceiling > 450
+
+
+@pytest.mark.parametrize(
+    ("nodes", "changes", "ceiling"),
+    [
+        (2, {"algorithm": "ring"}, 400),
+        (3, {}, 575),
+        (2, {"collective": "alltoall"}, 93.75),
+        (4, {"collective": "sendrecv"}, 50),
+        (4, {"collective": "all_gather", "nics": 4}, 200),
+        (4, {"gpus_per_node": 1}, 63),
+        (1, {"algorithm": "ring"}, 450),
+    ],
+)
+def test_ceilings(nodes, changes, ceiling):
+    assert hopper(nodes, **changes).ceiling == ceiling
+
+
+def test_oversubscription_and_narrow_pcie_lower_the_bar_but_only_pcie_the_ceiling():
+    shared, narrow = hopper(8, oversubscription=2), hopper(8, pcie=31.5)
+    assert (shared.typical < 200, shared.ceiling) == (True, 400)
+    assert (narrow.typical < 200, narrow.ceiling) == (True, 252)
+
+
+SETUPS = st.builds(
+    Setup,
+    gpu=st.sampled_from(list(gpu_profiles().values())),
+    gpus_per_node=st.integers(1, 8),
+    nodes=st.integers(1, 4096) | st.integers(1, 4),
+    collective=st.sampled_from(get_args(Collective)),
+    algorithm=st.sampled_from(get_args(Choice)),
+    nics=st.integers(1, 32),
+    nic_gbps=st.sampled_from([25, 100, 400, 800]),
+    fabric=st.sampled_from(list(fabric_profiles().values())),
+    nodes_per_domain=st.sampled_from([1, 1, 18]),
+    oversubscription=st.sampled_from([1, 1, 3]),
+    sharp=st.booleans(),
+)
+
+
+@given(SETUPS, st.integers(3, 36))
+def test_the_range_is_in_order_and_faster_nics_never_lower_it(setup, exponent):
+    assume(setup.ranks > 1)
+    expected = expected_range(setup, 1 << exponent)
+    faster = expected_range(replace(setup, nic_gbps=2 * setup.nic_gbps), 1 << exponent)
+
+    assert 0 < expected.low <= expected.typical <= expected.ceiling
+    assert faster.typical >= expected.typical
+
+
+@pytest.mark.parametrize(
+    ("product", "profile"),
+    [
+        ("NVIDIA H100 80GB HBM3", "h100"),
+        ("NVIDIA H100 NVL", "h100-pcie"),
+        ("NVIDIA A100-SXM4-40GB", "a100"),
+        ("NVIDIA A100-PCIE-40GB", "a100-pcie"),
+        ("NVIDIA GB200", "gb200"),
+        ("NVIDIA B200", "b200"),
+        ("Tesla V100-PCIE-32GB", "pcie-gen3"),
+        ("AMD Instinct MI300X", "mi300x"),
+        ("NVIDIA GH200 120GB", None),
+        ("NVIDIA H20", None),
+    ],
+)
+def test_product_names(product, profile):
+    assert getattr(profile_of(product), "name", None) == profile
+
+
+def test_every_platform_names_a_profile():
+    assert {platform.gpu for platform in platforms().values()} <= set(gpu_profiles())
+
+
+def test_expect_prints_the_range_with_its_arithmetic():
+    answer = expect("--gpu H100 --gpus-per-node 8 --nodes 4 --nics 8xNDR --fabric ib --size 8GiB")
+
+    assert (answer["ceiling"], round(answer["typical"], -1)) == (400, 360)
+    assert "8 x 400 Gb/s / 8 = 400 GB/s" in answer["basis"]
+
+
+def test_the_cost_of_a_collective_in_a_training_step():
+    answer = expect("--gpus-per-node 8 --size 1GB --busbw 50 --compute-ms 40")
+
+    assert answer["time_ms"] == pytest.approx(35)
+    assert answer["step"]["speedup_at_double_busbw"] == pytest.approx(1.30, abs=0.005)
+    assert expect("--size 1GiB --busbw 50")["time_ms"] == pytest.approx(37.58, abs=0.01)
+
+
+def test_a_site_can_add_a_profile(tmp_path):
+    (tmp_path / "p.yml").write_text("z1: {match: Z1, link: 100, ring: 80, pcie_gen: 5, source: us}")
+    answer = expect(f"--gpu z1 --profiles {tmp_path}/p.yml")
+    assert (answer["ceiling"], answer["calibrated"]) == (100, False)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ("--gpu z1", "--profiles"),
+        ("--gpu h100 --nodes 2", "--nics"),
+        ("--gpu h100 --nodes 2 --nics 8x50GB/s", "in Gb/s"),
+        ("--gpu h100 --size 8Gb", "bits or bytes"),
+        ("--gpu h100 --gpus-per-node 1", "one GPU"),
+        ("--gpu h100 --collective allreduse", "did you mean all_reduce"),
+        ("--busbw nan", "above 0"),
+    ],
+)
+def test_what_cannot_be_answered_says_what_to_add(arguments, words):
+    answer = fabverify("expect", *arguments.split())
+    assert (answer.code, words in answer.text) == (2, True)
