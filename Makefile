@@ -19,6 +19,7 @@ lint: $(INSTALLED)
 format: $(INSTALLED)
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
+	$(BIN)/fabverify checks --markdown >docs/check-reference.md
 
 clean:
 	rm -rf .venv build dist

@@ -37,3 +37,7 @@ all:
         # The expected bandwidth follows from the hardware. To set your own, in GB/s:
         # fabverify_checks:
         #   nccl.bandwidth: {node: 460, pair: 350, all: 340}
+
+        # A known fault that should not fail the run for now:
+        # fabverify_waivers:
+        #   - {check: rdma.link, host: gpu007, reason: cable on order, expires: 2027-03-31}

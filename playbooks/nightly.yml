@@ -6,17 +6,33 @@
       check: gpu.*
       tags: [checks, gpu]
 
+    - name: NVLink
+      check: nvlink.*
+      tags: [checks, nvlink]
+
     - name: RDMA devices and links
-      check: rdma.*
+      check: [rdma.*, roce.*, efa.*]
       tags: [checks, rdma]
+
+    - name: GPUDirect
+      check: gpudirect.*
+      tags: [checks, gpudirect]
 
     - name: Memory pinning
       check: limits.*
       tags: [checks, limits]
 
     - name: NCCL environment
-      check: nccl.env
+      check: [nccl.env, nccl.tuning, nccl.versions]
       tags: [checks, env]
+
+    - name: Hosts
+      check: host.*
+      tags: [checks, host]
+
+    - name: The site's own checks
+      check: site.*
+      tags: [checks, site]
 
     - name: Each node alone
       nccl: {scope: node, min_size: 1GiB, max_size: 4GiB, iterations: 10}
@@ -30,3 +46,7 @@
     - name: All nodes together
       nccl: {scope: all, min_size: 1GiB, max_size: 4GiB, iterations: 10}
       tags: [benchmarks, cluster]
+
+    - name: Errors under load
+      check: load.*
+      tags: [load]

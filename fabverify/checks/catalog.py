@@ -1,26 +1,123 @@
-"""Every node check, in the order in which they run."""
+"""Every check, in the order in which they run: the built-in ones, then a site's own."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import cache
+from importlib.metadata import entry_points
 
+from fabverify.checks import (
+    dcgm,
+    efa,
+    gpu,
+    gpu_health,
+    gpudirect,
+    host,
+    kernel_log,
+    limits,
+    load,
+    nccl_env,
+    nvlink,
+    rdma,
+    rdma_ports,
+    roce,
+    tools,
+)
 from fabverify.checks.check import Check
-from fabverify.checks.gpu import gpu_count, gpu_driver
-from fabverify.checks.limits import memlock
-from fabverify.checks.nccl_env import nccl_env
-from fabverify.checks.rdma import rdma_devices, rdma_link
-from fabverify.checks.tools import tools
-from fabverify.model.errors import suggestion
+from fabverify.model.errors import InputError, Origin, suggestion
 
-CHECKS = (gpu_driver, gpu_count, rdma_devices, rdma_link, memlock, nccl_env, tools)
+ENTRY_POINTS = "fabverify.checks"
+SITE = "site."  # starts the id of every check that is not built in
+
+_MODULES = (gpu, gpu_health, nvlink, rdma, rdma_ports, roce, efa, gpudirect, limits, nccl_env)
+CHECKS = tuple(
+    value
+    for module in (*_MODULES, tools, host, kernel_log, dcgm, load)
+    for value in vars(module).values()
+    if isinstance(value, Check)
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """A check as the reference describes it."""
+
+    id: str
+    reads: str
+    holds: str
+    matters: str = ""
+
+
+# Results that come from the run itself, and that no `check` task chooses.
+_OF_THE_RUN = (
+    Entry(
+        "ssh.connect",
+        "the reply to the collection script",
+        "The node gives a whole reply.",
+        "Nothing else can be said of a node that does not.",
+    ),
+    Entry(
+        "nccl.run",
+        "a benchmark's output",
+        "The benchmark runs as one job and computes the right values.",
+        "A bandwidth means nothing otherwise.",
+    ),
+    Entry(
+        "nccl.transport",
+        "NCCL's log of a benchmark",
+        "Data between nodes goes over RDMA.",
+        "NCCL falls back to TCP without a warning.",
+    ),
+    Entry(
+        "nccl.bandwidth",
+        "a benchmark's output",
+        "Bus bandwidth is within the range expected of the hardware.",
+        "It finds the faults that nothing on the node shows.",
+    ),
+)
+
+
+@cache
+def all_checks() -> tuple[Check, ...]:
+    return (*CHECKS, *_plugged_in())
+
+
+def _plugged_in() -> Iterator[Check]:
+    """A plugin that cannot be loaded is an error, or its checks would go quietly unrun."""
+    for point in sorted(entry_points(group=ENTRY_POINTS), key=lambda point: point.name):
+        origin = Origin(f"entry point {point.name} in {ENTRY_POINTS}")
+        try:
+            loaded = point.load()
+        except Exception as error:
+            raise InputError(origin, f"cannot load {point.value}: {error!r}") from None
+        if not isinstance(loaded, Check) or not loaded.id.startswith(SITE):
+            cause = f"{point.value} must be made by @check, with an id that starts with {SITE!r}"
+            raise InputError(origin, cause)
+        yield loaded
+
+
+def reference() -> list[Entry]:
+    entries = [
+        Entry(check.id, check.reads, check.description[0], " ".join(check.description[1:]))
+        for check in all_checks()
+    ]
+    subjects = list(dict.fromkeys(entry.id.partition(".")[0] for entry in entries))
+    ranks = {subject: rank for rank, subject in enumerate(["ssh", *subjects])}
+    return sorted([*entries, *_OF_THE_RUN], key=lambda entry: ranks[entry.id.partition(".")[0]])
+
+
+def ids_matching(patterns: Iterable[str], ids: Iterable[str]) -> set[str]:
+    """By id or glob. Raises ValueError for a pattern that matches none."""
+    known, chosen = list(ids), set()
+    for pattern in patterns:
+        matches = {check_id for check_id in known if fnmatchcase(check_id, pattern)}
+        if not matches and pattern != f"{SITE}*":  # a site need have none
+            raise ValueError(f"no check is named {pattern}{suggestion(pattern, known)}")
+        chosen |= matches
+    return chosen
 
 
 def checks_matching(patterns: Iterable[str]) -> tuple[Check, ...]:
-    """By id or glob. Raises ValueError for a pattern that matches none."""
-    chosen: set[str] = set()
-    ids = [check.id for check in CHECKS]
-    for pattern in patterns:
-        matches = {check_id for check_id in ids if fnmatchcase(check_id, pattern)}
-        if not matches and pattern != "ssh.connect":  # that one always runs
-            raise ValueError(f"no check is named {pattern}{suggestion(pattern, ids)}")
-        chosen |= matches
-    return tuple(check for check in CHECKS if check.id in chosen)
+    # ssh.connect may be named, though it always runs.
+    chosen = ids_matching(patterns, ["ssh.connect", *(check.id for check in all_checks())])
+    return tuple(check for check in all_checks() if check.id in chosen)

@@ -1,13 +1,17 @@
 """The shape of a node check."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from fabverify.checks.expectations import Expectations
-from fabverify.facts.node import NodeFacts
-from fabverify.facts.probe import MissingEvidenceError
+from fabverify.facts.limits import Limit
+from fabverify.facts.node import NodeFacts, parse_fact
+from fabverify.facts.probe import Fact, MissingEvidenceError, Probe, Unknown, need
 from fabverify.inventory.settings import Settings
-from fabverify.model.results import Finding
+from fabverify.model.results import PREFLIGHT, Finding, skipped
+from fabverify.remote.script import Reply
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,6 +22,12 @@ class Subject:
     settings: Settings
     facts: NodeFacts
     expected: Expectations
+    replies: Mapping[str, Reply] = field(default_factory=dict)  # to the check's own probes
+    rank_memlock: Limit | None = None  # the lowest that a benchmark's rank has had here
+
+    def read(self, probe: Probe[Fact]) -> Fact:
+        """What one of the check's own probes has just found."""
+        return need(parse_fact(probe, self.replies))
 
 
 Judge = Callable[[Subject], Iterable[Finding]]
@@ -27,6 +37,16 @@ Judge = Callable[[Subject], Iterable[Finding]]
 class Check:
     id: str
     judge: Judge
+    reads: str = ""
+    probes: tuple[Probe[Any], ...] = ()  # sent when its task's turn comes, after the survey
+    stage: str = PREFLIGHT
+    uses_gpus: bool = False  # so it may start only on an idle node
+
+    @property
+    def description(self) -> list[str]:
+        """The paragraphs of its docstring: what must hold, and then why it matters."""
+        text = inspect.getdoc(self.judge) or ""
+        return [" ".join(paragraph.split()) for paragraph in text.split("\n\n")]
 
     def findings(self, node: Subject) -> list[Finding]:
         """Never empty and never raising, so that no node passes by silence."""
@@ -34,12 +54,33 @@ class Check:
         try:
             findings.extend(self.judge(node))
         except MissingEvidenceError as error:
-            findings.append(Finding("error", error.fact.unknown, error.fact.remedy))
+            findings.append(finding_of(error.fact))
         except Exception as error:  # one check's bug costs that check and no more
-            remedy = "This is a bug in fabverify. Please report it with the evidence."
+            remedy = "This is a bug in the check. Please report it with the evidence."
             findings.append(Finding("error", f"the check crashed: {error!r}", remedy))
         return findings or [Finding("error", "the check found nothing to judge")]
 
 
-def check(check_id: str) -> Callable[[Judge], Check]:
-    return lambda judge: Check(check_id, judge)
+def check(
+    check_id: str,
+    reads: str,
+    *,
+    probes: tuple[Probe[Any], ...] = (),
+    stage: str = PREFLIGHT,
+    uses_gpus: bool = False,
+) -> Callable[[Judge], Check]:
+    return lambda judge: Check(check_id, judge, reads, probes, stage, uses_gpus)
+
+
+def finding_of(lack: Unknown) -> Finding:
+    if lack.skip:
+        return skipped(lack.skip, lack.unknown)
+    return Finding("error", lack.unknown, lack.remedy)
+
+
+def about(item: str, judge: Callable[..., Finding], *arguments: object) -> Finding:
+    """One item's finding. What is missing for it costs that item only."""
+    try:
+        return replace(judge(*arguments), item=item)
+    except MissingEvidenceError as error:
+        return replace(finding_of(error.fact), item=item)

@@ -6,9 +6,20 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
+from fabverify.checks.candidates import candidates_of, top_rate
+from fabverify.checks.peers import (
+    FEWEST_PEERS,
+    NOT_VERIFIED,
+    NOTHING_TO_COMPARE,
+    Peers,
+    Trait,
+    cluster_clock,
+    holders_of,
+    votes_of,
+)
+from fabverify.checks.traits import traits_of
 from fabverify.facts.node import NodeFacts
 from fabverify.facts.probe import known
-from fabverify.facts.rdma import RdmaDevice
 from fabverify.hardware.platforms import Platform, platforms
 from fabverify.inventory.settings import Settings
 from fabverify.model.benchmarks import Fabric
@@ -17,8 +28,6 @@ from fabverify.model.versions import VersionRange
 
 Value = TypeVar("Value", bound=Hashable, covariant=True)
 Vote = TypeVar("Vote", bound=Hashable)
-
-_FEWEST_PEERS = 3
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,12 +39,13 @@ class Expected(Generic[Value]):
     def caveat(self) -> str:
         """Ends the message of a pass."""
         if self.source == "peers":
-            return " (consistent with its peers, not verified)"
-        return "" if self.source else " (nothing declared to compare with)"
+            return NOT_VERIFIED
+        return "" if self.source else NOTHING_TO_COMPARE
 
 
 @dataclass(frozen=True, slots=True)
 class Expectations:
+    platform: Platform | None
     gpu: str | None  # the name of a GPU profile, or a product name
     gpu_count: Expected[int] | None
     driver: Expected[VersionRange] | None
@@ -45,6 +55,7 @@ class Expectations:
     nic_count: Expected[int]
     nic_gbps: Expected[float] | None
     is_alone: bool
+    peers: Peers
 
     @property
     def is_workstation(self) -> bool:
@@ -65,6 +76,9 @@ class _Seen:
     fabric: Fabric | None = None
     nic_gbps: float | None = None
     active_nics: tuple[str, ...] = ()
+    candidates: tuple[str, ...] = ()
+    nics_are_near_gpus: bool = False
+    traits: tuple[Trait, ...] = ()
 
 
 def expectations_of(
@@ -75,23 +89,27 @@ def expectations_of(
     alike: defaultdict[tuple[str | None, ...], list[str]] = defaultdict(list)
     for name, (settings, facts) in nodes.items():
         alike[settings.platform, settings.fabric, _gpu_model(facts)].append(name)
+    all_facts = {name: facts for name, (_, facts) in nodes.items()}
+    holders, clock = holders_of(all_facts), cluster_clock(all_facts.values())
     expectations = {}
     for names in alike.values():
         usual = _usual([own[name] for name in names])
+        peers = Peers(votes_of(own[name].traits for name in names), holders, clock)
         for name in names:
-            expectations[name] = _expect(*nodes[name], own[name], usual, is_alone=in_play == 1)
+            expectations[name] = _expect(*nodes[name], own[name], usual, peers, in_play == 1)
     return expectations
 
 
 def _expect(
-    settings: Settings, facts: NodeFacts, own: _Seen, usual: _Seen, *, is_alone: bool
+    settings: Settings, facts: NodeFacts, own: _Seen, usual: _Seen, peers: Peers, is_alone: bool
 ) -> Expectations:
-    platform = platforms()[settings.platform] if settings.platform else None
+    platform = _platform(settings)
     nics, doubtful = _compute_nics(settings, facts, platform, own, usual)
     nic_count = Expected(len(nics.value), nics.source)
     if platform and not settings.rdma_devices and platform.nic_count >= nic_count.value:
         nic_count = Expected(platform.nic_count, "profile")
     return Expectations(
+        platform=platform,
         gpu=platform.gpu if platform else _gpu_model(facts),
         gpu_count=_first(
             settings.gpu_count,
@@ -100,7 +118,9 @@ def _expect(
             own.gpu_count,
         ),
         driver=_first(settings.driver_version, None, usual.driver, own.driver),
-        fabric=_first(settings.fabric, None, usual.fabric, own.fabric),
+        fabric=_first(
+            settings.fabric, platform.fabric if platform else None, usual.fabric, own.fabric
+        ),
         nics=nics,
         doubtful_nics=doubtful,
         nic_count=nic_count,
@@ -111,7 +131,12 @@ def _expect(
             own.nic_gbps,
         ),
         is_alone=is_alone,
+        peers=peers,
     )
+
+
+def _platform(settings: Settings) -> Platform | None:
+    return platforms()[settings.platform] if settings.platform else None
 
 
 def _first(*values: Vote | None) -> Expected[Vote] | None:
@@ -131,25 +156,15 @@ def _compute_nics(
     nics = Expected(own.active_nics, None)
     if usual.active_nics and like_peers:
         nics = Expected(usual.active_nics, "peers")
-    others = tuple(d.name for d in _likely_compute(settings, facts) if d.name not in nics.value)
-    if not platform:
-        return nics, others
-    is_short = len(nics.value) < platform.nic_count
-    return Expected(nics.value + others, "profile") if is_short else nics, ()
-
-
-def _likely_compute(settings: Settings, facts: NodeFacts) -> list[RdmaDevice]:
-    """The adapters of the same kind as the fastest, whatever the state of their own links."""
-    devices = known(facts.rdma) or ()
-    kinds: defaultdict[tuple[str | None, Fabric | None], list[RdmaDevice]] = defaultdict(list)
-    on_fabric = [device for device in devices if device.fabric and device.fabric == settings.fabric]
-    for device in on_fabric or devices:
-        kinds[device.board, device.fabric].append(device)
-    return max(kinds.values(), key=lambda kind: (_top_rate(kind), len(kind)), default=[])
-
-
-def _top_rate(devices: Iterable[RdmaDevice]) -> float:
-    return max((d.port.rate_gbps or 0 for d in devices if d.port.active), default=0)
+    others = tuple(name for name in own.candidates if name not in nics.value)
+    if platform:
+        is_short = len(nics.value) < platform.nic_count
+        return Expected(nics.value + others, "profile") if is_short else nics, ()
+    # With no peers to ask, a few dead links beside their GPUs are faults. Half may be a design.
+    if own.nics_are_near_gpus and not nics.source and len(others) < len(nics.value):
+        is_spare = len(nics.value) == own.gpu_count
+        return nics if is_spare else Expected(own.candidates, None), ()
+    return nics, () if len(nics.value) == own.gpu_count and nics.source else others
 
 
 def _gpu_model(facts: NodeFacts) -> str | None:
@@ -158,21 +173,30 @@ def _gpu_model(facts: NodeFacts) -> str | None:
 
 
 def _seen_on(settings: Settings, facts: NodeFacts) -> _Seen:
-    report, nics = known(facts.gpus), _likely_compute(settings, facts)
+    report, platform = known(facts.gpus), _platform(settings)
+    candidates = candidates_of(facts, settings.fabric or (platform.fabric if platform else None))
+    declared = [d for d in known(facts.rdma) or () if any(map(d.is_called, settings.rdma_devices))]
+    nics = declared or candidates.nics
+    active = tuple(device.name for device in nics if device.port.active)
+    rates = [("link rate", f"{top_rate(nics):g} Gb/s")] if active else []
+    fabrics = Counter(device.fabric for device in nics)
     driver = None
     with suppress(ValueError):  # gpu.driver reports a version that is not one
         driver = VersionRange(report.driver_version or "") if report else None
     return _Seen(
         gpu_count=len(report.gpus) if report else None,
         driver=driver,
-        fabric=nics[0].fabric if nics else None,
-        nic_gbps=_top_rate(nics),
-        active_nics=tuple(device.name for device in nics if device.port.active),
+        fabric=max(fabrics, key=fabrics.__getitem__, default=None),
+        nic_gbps=top_rate(nics),
+        active_nics=active,
+        candidates=tuple(device.name for device in nics),
+        nics_are_near_gpus=candidates.are_near_gpus,
+        traits=(*traits_of(facts, nics), *rates, ("compute NIC count", str(len(nics)))),
     )
 
 
 def _usual(nodes: Sequence[_Seen]) -> _Seen:
-    if len(nodes) < _FEWEST_PEERS:
+    if len(nodes) < FEWEST_PEERS:
         return _Seen()
 
     def held_by_most(votes: Iterable[Vote]) -> list[Vote]:

@@ -3,22 +3,83 @@
 from collections.abc import Iterator
 
 from fabverify.checks.check import Subject, check
-from fabverify.facts.gpu import GpuReport
-from fabverify.facts.probe import known, need
+from fabverify.checks.peers import NOTHING_TO_COMPARE
+from fabverify.checks.traits import cuda_trait
+from fabverify.facts.gpu import Gpu, GpuReport
+from fabverify.facts.probe import absent, known, need, shown
+from fabverify.hardware.profiles import profile_of
 from fabverify.model.results import Finding, skipped
 from fabverify.model.text import counted
 
+SMI = "`nvidia-smi -q -x`"
+
+_NO_GPUS = "no working GPUs to test"
 _FIND_GPU = "Look for Xid 79 in dmesg and compare with `lspci -d 10de:`; power-cycle the node."
+_START_GPU = (
+    "Look for RmInitAdapter or an Xid in dmesg, and power-cycle the node. If the login is meant "
+    "to see only some GPUs, declare fabverify_gpu_count."
+)
+_INSTALL = "Install the wanted driver and reboot, or set fabverify_driver_version."
 _RELOAD = "Reboot, or reload the nvidia modules, so that the kernel module matches the library."
 _LOAD = "Load it (`modprobe nvidia`), or install it for the running kernel."
 
 
-@check("gpu.count")
+def working_gpus(node: Subject) -> tuple[Gpu, ...]:
+    """For a check that has nothing to judge without them."""
+    if _driver_fault(node) or not (gpus := need(node.facts.gpus).gpus):
+        raise absent("blocked", _NO_GPUS)
+    return gpus
+
+
+def is_virtual(node: Subject) -> bool:
+    report, system = known(node.facts.gpus), known(node.facts.system)
+    return bool(system and system.is_virtual) or any(
+        g.is_virtual for g in (report or GpuReport(None)).gpus
+    )
+
+
+@check("gpu.driver", f"{SMI}, `/proc/driver/nvidia/version`")
+def gpu_driver(node: Subject) -> Iterator[Finding]:
+    """The NVIDIA driver is loaded, matches its library and is at the wanted version.
+
+    An unattended upgrade replaces the library under the running module, and CUDA stops working.
+    """
+    if fault := _driver_fault(node):
+        yield fault
+        return
+    report, wanted = need(node.facts.gpus), node.expected.driver
+    if report.driver_version is None and report.complaint:
+        yield skipped("blocked", "the driver cannot be judged while nvidia-smi lists no GPU")
+    elif not wanted or not (version := report.driver_version or "")[:1].isdigit():
+        yield Finding("error", "nvidia-smi gives no driver version", "Run `nvidia-smi -q -x`.")
+    elif not wanted.value.admits(version):
+        # Nobody asked for the version that the peers have, so differing from it is only a warning.
+        is_declared = wanted.source == "inventory"
+        yield Finding(
+            "fail" if is_declared else "warn",
+            f"driver {version}, {'expected' if is_declared else 'its peers have'} {wanted.value}",
+            _INSTALL,
+            expected_from=wanted.source,
+        )
+    elif not wanted.source and (split := node.expected.peers.split_on("driver", _INSTALL)):
+        yield split
+    elif report.complaint:
+        yield Finding(
+            "warn", f"nvidia-smi complains: {report.complaint}", "Look in dmesg for Xids."
+        )
+    else:
+        yield Finding("pass", f"driver {version}{wanted.caveat}", expected_from=wanted.source)
+
+
+@check("gpu.count", f"{SMI}, `/sys/bus/pci`")
 def gpu_count(node: Subject) -> Iterator[Finding]:
-    """The driver lists every GPU that the node should have, and none is lost."""
+    """The driver lists every GPU that the node should have and that the PCI bus shows.
+
+    A node that has lost a GPU boots and takes jobs as if nothing had happened.
+    """
     expected = node.expected.gpu_count
     if _driver_fault(node):
-        yield skipped("blocked", "GPUs cannot be counted without a working driver")
+        yield skipped("blocked", _NO_GPUS)
         return
     report = need(node.facts.gpus)
     count = len(report.gpus)
@@ -26,6 +87,15 @@ def gpu_count(node: Subject) -> Iterator[Finding]:
     if report.lost or not count or not expected:
         detail = f"lost: {', '.join(report.lost)}" if report.lost else report.complaint
         yield Finding("fail", "; ".join(filter(None, (message, detail))), _FIND_GPU, value=count)
+        return
+    if unlisted := _unlisted(node, report):
+        message += f"; the driver does not list {', '.join(unlisted)}, which is on the PCI bus"
+        yield Finding(
+            "fail", message, _START_GPU, value=count, low=count + len(unlisted), unit="GPUs"
+        )
+        return
+    if not expected.source and (split := node.expected.peers.split_on("GPU count", _FIND_GPU)):
+        yield split
         return
     # More than its peers is no fault of this node; more than declared is a wrong inventory.
     is_right = count == expected.value or (count > expected.value and expected.source == "peers")
@@ -41,32 +111,50 @@ def gpu_count(node: Subject) -> Iterator[Finding]:
     )
 
 
-@check("gpu.driver")
-def gpu_driver(node: Subject) -> Iterator[Finding]:
-    """The NVIDIA driver is loaded, matches its library and is at the wanted version."""
-    if fault := _driver_fault(node):
-        yield fault
-        return
-    report, wanted = need(node.facts.gpus), node.expected.driver
-    if report.driver_version is None and report.complaint:
-        yield skipped("blocked", "the driver cannot be judged while nvidia-smi lists no GPU")
-    elif not wanted or not (version := report.driver_version or "")[:1].isdigit():
-        yield Finding("error", "nvidia-smi gives no driver version", "Run `nvidia-smi -q -x`.")
-    elif not wanted.value.admits(version):
-        # Nobody asked for the version that the peers have, so differing from it is only a warning.
-        is_declared = wanted.source == "inventory"
+def _unlisted(node: Subject, report: GpuReport) -> list[str]:
+    """A container is shown the whole bus but only its own GPUs, and vfio's are kept for guests."""
+    daemons, pci = known(node.facts.daemons), known(node.facts.pci) or {}
+    if not daemons or not daemons.are_visible or node.settings.gpu_count == len(report.gpus):
+        return []
+    listed = {gpu.pci for gpu in report.gpus}
+    ours = [address for address, d in pci.items() if d.is_gpu and d.driver in (None, "nvidia")]
+    return [address for address in ours if address[-12:] not in listed]
+
+
+@check("gpu.model", SMI)
+def gpu_model(node: Subject) -> Iterator[Finding]:
+    """All the node's GPUs are of one model, which is the platform's.
+
+    Bandwidth is expected by the model, and a job runs at the pace of its weakest GPU.
+    """
+    models = list(dict.fromkeys(gpu.model for gpu in working_gpus(node)))
+    platform, named = node.expected.platform, ", ".join(models)
+    kinds = {profile.name if (profile := profile_of(model)) else None for model in models}
+    if platform and kinds != {platform.gpu}:
         yield Finding(
-            "fail" if is_declared else "warn",
-            f"driver {version}, {'expected' if is_declared else 'its peers have'} {wanted.value}",
-            "Install the wanted driver and reboot, or set fabverify_driver_version.",
-            expected_from=wanted.source,
+            "warn" if kinds == {None} else "fail",  # an early driver may not know the GPU's name
+            f"{named}, expected the {platform.gpu} of {platform.name}",
+            "Correct fabverify_platform.",
+            expected_from="profile",
         )
-    elif report.complaint:
-        yield Finding(
-            "warn", f"nvidia-smi complains: {report.complaint}", "Look in dmesg for Xids."
-        )
+    elif len(models) > 1:
+        yield Finding("warn", f"mixed models: {named}", "Keep a job to GPUs of one model.")
+    elif platform:
+        yield Finding("pass", named, expected_from="profile")
     else:
-        yield Finding("pass", f"driver {version}{wanted.caveat}", expected_from=wanted.source)
+        yield Finding("pass", named + NOTHING_TO_COMPARE)
+
+
+@check("gpu.cuda", SMI)
+def gpu_cuda(node: Subject) -> Iterator[Finding]:
+    """Like nodes with one driver offer one CUDA version.
+
+    A stray compatibility package changes it, and programs then start on some nodes only.
+    """
+    working_gpus(node)
+    report, peers = need(node.facts.gpus), node.expected.peers
+    remedy = "Remove the cuda-compat package, or install it on every node."
+    yield peers.compare(cuda_trait(report), shown(report.cuda_version, "its CUDA version"), remedy)
 
 
 def _driver_fault(node: Subject) -> Finding | None:

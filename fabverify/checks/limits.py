@@ -1,43 +1,103 @@
-"""Limits on pinned memory."""
+"""Limits on pinned memory, open files and shared memory."""
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 from fabverify.checks.check import Subject, check
-from fabverify.checks.rdma import NO_RDMA
-from fabverify.facts.probe import need
-from fabverify.model.results import Finding
-from fabverify.model.units import GIB, format_size
+from fabverify.checks.rdma import NO_RDMA, where_jobs_run
+from fabverify.facts.limits import Limit
+from fabverify.facts.probe import absent, known, need, shown
+from fabverify.model.results import Finding, Status
+from fabverify.model.units import GIB, MIB, format_size
 
 # NVIDIA advises unlimited, but a large finite limit works. This is AWS's health check's floor.
-_ENOUGH = 16 * GIB
+_ENOUGH_PINNED = 16 * GIB
+_ENOUGH_FILES = 8192
+_ENOUGH_SHM, _DOCKERS_SHM = GIB, 64 * MIB  # the first is what NCCL's manual asks for
+
+_IN_CONTAINER = "Raise it where the container starts, as with `--ulimit memlock=-1`."
+_IN_SLURMD = (
+    "Set LimitMEMLOCK=infinity in slurmd's systemd unit and restart it; put "
+    "PropagateResourceLimitsExcept=MEMLOCK in slurm.conf."
+)
 
 
-@check("limits.memlock")
+@check("limits.memlock", "`/proc/self/limits` in the login and as a job, and slurmd's limits")
 def memlock(node: Subject) -> Iterator[Finding]:
-    """The login user may pin enough memory for RDMA. It is the soft limit that jobs get."""
+    """A job may pin `fabverify_memlock`, or else 16 GiB, whether it starts over SSH or from slurmd.
+
+    RDMA pins its buffers. Under a low limit small tests pass and NCCL fails.
+    """
+    wanted_memlock(node)
+    login, job = known(node.facts.login_limits), need(node.facts.job_limits).memlock
+    kind = "soft" if job.hard >= wanted_memlock(node) else "-"
+    remedy = f"Put `USER {kind} memlock unlimited` in /etc/security/limits.d/; sshd needs UsePAM."
+    if login and login.memlock != job:
+        remedy = _IN_CONTAINER if node.settings.command_prefix else "Correct fabverify_prologue."
+    yield judge_memlock(node, job, where_jobs_run(node), remedy)
+    if (daemons := known(node.facts.daemons)) and daemons.slurmd_memlock:
+        # slurmstepd raises a job's soft limit, so it is the hard one that binds.
+        ceiling = Limit(daemons.slurmd_memlock.hard, daemons.slurmd_memlock.hard)
+        yield replace(judge_memlock(node, ceiling, "", _IN_SLURMD), item="slurmd")
+
+
+def wanted_memlock(node: Subject) -> float:
     declared = node.settings.memlock
     if declared is None and not node.expected.uses_rdma:
-        yield NO_RDMA
-        return
-    limit, wanted = need(node.facts.memlock), _ENOUGH if declared is None else declared
-    message, remedy = f"memlock is {_spoken(limit.soft)}", None
-    if limit.soft < wanted:
+        raise absent("not-applicable", NO_RDMA.message)
+    return _ENOUGH_PINNED if declared is None else declared
+
+
+def judge_memlock(node: Subject, limit: Limit, where: str, remedy: str) -> Finding:
+    wanted, message = wanted_memlock(node), f"memlock is {_spoken(limit.soft)}{where}"
+    if is_low := limit.soft < wanted:
         message += f", expected {'' if math.isinf(wanted) else 'at least '}{_spoken(wanted)}"
-        kind = "soft" if limit.hard >= wanted else "-"
-        remedy = (
-            f"Put `USER {kind} memlock unlimited` in /etc/security/limits.d/; sshd needs UsePAM."
-        )
-    yield Finding(
-        "fail" if remedy else "pass",
+    return Finding(
+        "fail" if is_low else "pass",
         message,
-        remedy,
+        remedy if is_low else None,
         value=None if math.isinf(limit.soft) else limit.soft,
         low=None if math.isinf(wanted) else wanted,
         unit="B",
-        expected_from="default" if declared is None else "inventory",
+        expected_from="default" if node.settings.memlock is None else "inventory",
     )
 
 
 def _spoken(size: float) -> str:
     return "unlimited" if math.isinf(size) else format_size(size)
+
+
+@check("limits.files", "`/proc/self/limits`, as a job")
+def open_files(node: Subject) -> Iterator[Finding]:
+    """A job may open 8,192 files. The hard limit counts, since NCCL raises the soft one to it.
+
+    A rank holds a socket for each peer, so a low limit breaks only large jobs.
+    """
+    most = shown(need(node.facts.job_limits).open_files, "a limit on open files").hard
+    message = f"up to {most:.0f} open files{where_jobs_run(node)}"
+    if most >= _ENOUGH_FILES:
+        yield Finding("pass", message)
+    else:
+        remedy = "Put `USER - nofile 65536` in /etc/security/limits.d/, or pass --ulimit nofile."
+        message += f", expected at least {_ENOUGH_FILES}"
+        yield Finding("warn", message, remedy, None, most, _ENOUGH_FILES, None, "files", "default")
+
+
+@check("limits.shm", "`stat -f /dev/shm`, as a job")
+def shared_memory(node: Subject) -> Iterator[Finding]:
+    """/dev/shm has 1 GiB free.
+
+    NCCL's ranks share buffers there, and Docker's default of 64 MiB is too small.
+    """
+    space = shown(need(node.facts.space).get("/dev/shm"), "the size of /dev/shm")
+    message = f"/dev/shm has {format_size(space.free)} free{where_jobs_run(node)}"
+    remedy = "Remove what old jobs have left there."
+    if space.size < _ENOUGH_SHM:
+        remedy = "Start the container with --shm-size=1g or --ipc=host, or remount it larger."
+    if space.free >= 0.9 * _ENOUGH_SHM:  # one of exactly that size is never quite empty
+        yield Finding("pass", message)
+    else:
+        status: Status = "fail" if space.free <= _DOCKERS_SHM else "warn"
+        message += f", expected {format_size(_ENOUGH_SHM)}"
+        yield Finding(status, message, remedy, None, space.free, _ENOUGH_SHM, None, "B", "default")

@@ -1,19 +1,24 @@
 """RDMA devices and their links."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
-from fabverify.checks.check import Subject, check
+from fabverify.checks.check import Subject, about, check
 from fabverify.checks.expectations import Expectations
-from fabverify.facts.probe import need
+from fabverify.checks.figures import adapters
+from fabverify.facts.probe import absent, need
 from fabverify.facts.rdma import Port, RdmaDevice
+from fabverify.model.benchmarks import Fabric
 from fabverify.model.results import Finding, skipped
 from fabverify.model.text import counted
 
+SYSFS = "`/sys/class/infiniband`"
 NO_RDMA = skipped("not-applicable", "there is no RDMA fabric")
 
 _FIND_NIC = "Compare `lspci` with `ibv_devices`, and look in dmesg for the NIC's driver."
+_CHECK_SPEED = "Reseat or replace the cable, and check the speed set on the switch port."
 _DECLARE = "If that is by design, declare fabverify_rdma_devices and fabverify_rdma_rate_gbps."
+_FABRICS = {"ib": "InfiniBand", "roce": "RoCE", "efa": "EFA"}
 _LAYERS = {"ib": "InfiniBand", "roce": "Ethernet", "efa": "EFA"}
 
 
@@ -24,9 +29,41 @@ def compute_nics(node: Subject) -> Iterator[tuple[str, RdmaDevice | None]]:
         yield name, next((device for device in devices if device.is_called(name)), None)
 
 
-@check("rdma.devices")
+def present_nics(node: Subject, *fabrics: Fabric) -> dict[str, RdmaDevice]:
+    """For a check that applies only to these fabrics, or to any if none is given."""
+    fabric = node.expected.fabric
+    if not node.expected.uses_rdma:
+        raise absent("not-applicable", NO_RDMA.message)
+    if fabric and fabrics and fabric.value not in fabrics:
+        raise absent("not-applicable", f"the fabric is {_FABRICS[fabric.value]}")
+    if not (nics := {name: device for name, device in compute_nics(node) if device}):
+        raise absent("blocked", "there is no working compute NIC")
+    return nics
+
+
+def each_nic(
+    node: Subject, judge: Callable[[RdmaDevice], Finding], *fabrics: Fabric
+) -> Iterator[Finding]:
+    return (about(name, judge, nic) for name, nic in present_nics(node, *fabrics).items())
+
+
+def while_up(nic: RdmaDevice) -> RdmaDevice:
+    if not nic.port.active:
+        raise absent("blocked", "the port is not active")
+    return nic
+
+
+def where_jobs_run(node: Subject) -> str:
+    """Ends a message about something that was read inside the site's container."""
+    return " inside fabverify_command_prefix" if node.settings.command_prefix else ""
+
+
+@check("rdma.devices", f"{SYSFS}, `/dev/infiniband`; the library path, as a job")
 def rdma_devices(node: Subject) -> Iterator[Finding]:
-    """Every compute NIC is present and can be opened by the login user; libibverbs is installed."""
+    """Every compute NIC is present and can be opened by the login user; libibverbs is installed.
+
+    NCCL does without whatever it cannot open, down to TCP, and gives no warning.
+    """
     if not node.expected.uses_rdma and not node.expected.is_workstation:
         yield NO_RDMA
         return
@@ -38,13 +75,16 @@ def rdma_devices(node: Subject) -> Iterator[Finding]:
     if (found := len(node.expected.nics.value)) < count.value:
         message = f"{counted(found, 'compute NIC')} found, expected {count.value}"
         yield Finding("fail", message, _FIND_NIC, None, found, count.value, None, "NICs", "profile")
+    elif not source and (split := node.expected.peers.split_on("compute NIC count", _FIND_NIC)):
+        yield split
     for name, device in compute_nics(node):
         yield replace(_presence(device), item=name, expected_from=source)
-    if library := need(node.facts.verbs_library):
-        yield Finding("pass", f"installed: {library}", item="libibverbs")
+    libraries, where = need(node.facts.libraries), where_jobs_run(node)
+    if library := libraries.get("libibverbs.so.1") or libraries.get("libibverbs.so"):
+        yield Finding("pass", f"installed{where}: {library}", item="libibverbs")
     else:
         remedy = "Install rdma-core (libibverbs1 and ibverbs-providers) where jobs run."
-        yield Finding("fail", "not installed, so NCCL will use TCP", remedy, "libibverbs")
+        yield Finding("fail", f"not installed{where}, so NCCL will use TCP", remedy, "libibverbs")
 
 
 def _presence(device: RdmaDevice | None) -> Finding:
@@ -59,12 +99,19 @@ def _presence(device: RdmaDevice | None) -> Finding:
     return Finding("pass", "present and usable")
 
 
-@check("rdma.link")
+@check("rdma.link", SYSFS)
 def rdma_link(node: Subject) -> Iterator[Finding]:
-    """Every compute NIC's port is active, on the right link layer, at the expected rate."""
+    """Every compute NIC's port is active, on the right link layer, at the expected rate.
+    Where no rate is declared, one below the adapter's own warns.
+
+    A collective runs at the pace of its slowest rail.
+    """
     expected = node.expected
     if not expected.uses_rdma:
         yield NO_RDMA
+        return
+    if expected.fabric and expected.fabric.value == "efa":
+        yield skipped("not-applicable", "the fabric is EFA")  # whose ports always read ACTIVE
         return
     devices = need(node.facts.rdma)
     if not devices:
@@ -72,6 +119,10 @@ def rdma_link(node: Subject) -> Iterator[Finding]:
         return
     for name, device in compute_nics(node):
         finding = _link(device, expected) if device else skipped("blocked", "the NIC is missing")
+        if device and finding.status == "pass" and finding.expected_from in (None, "peers"):
+            finding = _undeclared_rate(device, devices, expected) or finding
+        elif finding.status == "fail" and not expected.nics.source:
+            finding = replace(finding, remedy=f"{finding.remedy} {_DECLARE}")
         yield replace(finding, item=name)
     for device in devices:
         if device.name in expected.doubtful_nics:
@@ -103,6 +154,23 @@ def _link(device: RdmaDevice, expected: Expectations) -> Finding:
     return _rate(port, expected)
 
 
+def _undeclared_rate(
+    device: RdmaDevice, devices: Iterable[RdmaDevice], expected: Expectations
+) -> Finding | None:
+    """A slow rate that no majority exposes: all nodes have it, or half of them."""
+    remedy = f"{_CHECK_SPEED} {_DECLARE}"
+    if split := expected.peers.split_on("link rate", remedy):
+        return split
+    adapter, rate = adapters().get(device.chip or ""), device.port.rate_gbps
+    card = (device.pci or device.name).partition(".")[0]
+    ports = sum((other.pci or other.name).partition(".")[0] == card for other in devices)
+    best = adapter.gbps.get(device.fabric or "", 0) / ports if adapter else 0
+    if not adapter or not rate or rate >= best:
+        return None
+    message = f"link runs at {rate:g} Gb/s, and a {adapter.product} can do {best:g}"
+    return Finding("warn", message, remedy, None, rate, best, None, "Gb/s", "default")
+
+
 def _remedy_for_state(port: Port) -> str:
     if port.state in ("INIT", "ARMED"):
         return "The link is up but no subnet manager has configured it: start opensm or check UFM."
@@ -127,10 +195,9 @@ def _rate(port: Port, expected: Expectations) -> Finding:
     )
     if rate >= wanted.value:
         return measured
-    remedy = "Reseat or replace the cable, and check the speed set on the switch port."
     return replace(
         measured,
         status="fail" if wanted.source else "warn",
         message=f"link runs at {rate:g} Gb/s, expected {wanted.value:g}",
-        remedy=remedy if wanted.source else f"{remedy} {_DECLARE}",
+        remedy=_CHECK_SPEED if wanted.source else f"{_CHECK_SPEED} {_DECLARE}",
     )

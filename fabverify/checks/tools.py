@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from fabverify.checks.check import Subject, check
-from fabverify.facts.probe import Unknown
+from fabverify.checks.check import Subject, about, check
+from fabverify.checks.traits import software_traits
+from fabverify.facts.probe import Unknown, absent, need
 from fabverify.model.benchmarks import Collective
 from fabverify.model.results import Finding, skipped
 
@@ -37,9 +38,12 @@ def missing_mpirun(node: Subject) -> Finding | None:
     )
 
 
-@check("nccl.tools")
+@check("nccl.tools", "PATH and the usual places, as a job")
 def tools(node: Subject) -> Iterator[Finding]:
-    """nccl-tests and Open MPI can be found. It only warns: a benchmark that needs them errs."""
+    """nccl-tests and Open MPI can be found. It only warns: a benchmark that needs them errs.
+
+    It says what to install before the nodes are drained for benchmarks.
+    """
     found = Finding("pass", "found")
     yield replace(_as_warning(missing_binary(node, "all_reduce")) or found, item="nccl-tests")
     if node.expected.is_alone:
@@ -50,3 +54,21 @@ def tools(node: Subject) -> Iterator[Finding]:
 
 def _as_warning(lack: Finding | None) -> Finding | None:
     return lack and replace(lack, status="warn", message=f"{lack.message}; benchmarks will need it")
+
+
+@check("nccl.versions", "libnccl's file name, `mpirun --version`, the size of nccl-tests")
+def versions(node: Subject) -> Iterator[Finding]:
+    """Like nodes have one version of NCCL and of MPI, and one build of nccl-tests.
+
+    Ranks of different versions hang at start-up, or refuse each other.
+    """
+
+    def version(program: str, fact: object) -> Finding:
+        need(fact)
+        if not (found := software_traits(node.facts)[program]):
+            raise absent("not-installed", "no version to compare was found")
+        return node.expected.peers.compare(program, found, "Install one version on every node.")
+
+    yield about("NCCL", version, "NCCL", node.facts.libraries)
+    yield about("MPI", version, "MPI", node.facts.mpirun)
+    yield about("nccl-tests", version, "nccl-tests", node.facts.nccl_tests_size)

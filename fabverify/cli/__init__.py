@@ -7,6 +7,7 @@ import typer
 
 from fabverify import __version__
 from fabverify.cli.analyze import analyze
+from fabverify.cli.checks import checks
 from fabverify.cli.demo import demo
 from fabverify.cli.expect import expect
 from fabverify.cli.inventory import inventory
@@ -22,7 +23,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (run, demo, analyze, expect, inventory):
+for command in (run, demo, analyze, expect, inventory, checks):
     app.command()(command)
 
 

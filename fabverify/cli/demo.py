@@ -36,7 +36,7 @@ def demo(
     """Start a simulated cluster and run against it. Needs no GPU and no root."""
     if list_faults:
         for name, kind in KINDS.items():
-            echo(f"{name + ':HOST' + '[:NIC]' * kind.on_nic:24}{kind.description}")
+            echo(f"{name + ':HOST' + '[:NIC]' * kind.on_nic:26}{kind.description}")
         return
     if healthy and fault:
         raise BadParameter("--healthy and --fault exclude each other")

@@ -1,11 +1,13 @@
 """fabverify run"""
 
+from getpass import getpass
 from pathlib import Path
 from typing import Annotated
 
 from typer import Exit, Option, echo
 
 from fabverify.cli.options import ExtraVars, Inventory, Limit, Output, Playbook, Verbose
+from fabverify.model.errors import InputError, Origin
 from fabverify.model.record import RunRecord
 from fabverify.model.text import printable
 from fabverify.runner.options import DEFAULT_FORKS, RunOptions
@@ -44,6 +46,12 @@ def run(
         bool,
         Option("--accept-new-host-keys", help="Trust and save unknown keys; never changed ones."),
     ] = False,
+    become: Annotated[
+        bool, Option("--become", "-b", help="Use sudo for the checks that need root.")
+    ] = False,
+    ask_become_pass: Annotated[
+        bool, Option("--ask-become-pass", "-K", help="Ask for sudo's password. Implies -b.")
+    ] = False,
     list_hosts: Annotated[
         bool, Option("--list-hosts", help="Print the nodes that would be checked, and stop.")
     ] = False,
@@ -65,6 +73,8 @@ def run(
         private_key=private_key,
         timeout=timeout,
         accept_new_host_keys=accept_new_host_keys,
+        become=become or ask_become_pass,
+        become_password=_ask_password() if ask_become_pass else None,
     )
     if list_hosts:
         from fabverify.runner.plan import make_plan
@@ -84,6 +94,13 @@ def run_and_report(options: RunOptions, *, verbose: bool) -> RunRecord:
     else:
         print_summary(record, folder, everything=verbose)
     return record
+
+
+def _ask_password() -> str:
+    try:
+        return getpass("BECOME password: ")
+    except EOFError:
+        raise InputError(Origin("--ask-become-pass"), "there is no terminal to ask on") from None
 
 
 def _tags(arguments: list[str] | None) -> frozenset[str]:

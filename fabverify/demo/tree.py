@@ -6,16 +6,17 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+from fabverify.demo import printouts
 from fabverify.demo.node import SimulatedNode
+from fabverify.demo.pci import nic_address, pci_devices
 from fabverify.model.errors import InputError, Origin
 from fabverify.model.resources import PACKAGE
 
 # All of this machine that a simulated node can run.
-_UTILITIES = ("sh", "timeout", "cat", "env", "head", "readlink", "sleep")
+_UTILITIES = ("sh", "timeout", "cat", "date", "env", "head", "od", "readlink", "sleep", "wc")
 _OPTIONAL_UTILITIES = ("bash",)
 _COLLECTIVES = ("all_reduce", "all_gather", "reduce_scatter", "alltoall")
-_GPU_BUSES = ("18", "2a", "3a", "5d", "9a", "ab", "ba", "db")
-_NIC_BUSES = ("19", "29", "3b", "5c", "9b", "aa", "bb", "da")
+_NCCL = "libnccl.so.2.27.7"
 
 
 def link_utilities(folder: Path) -> None:
@@ -28,64 +29,121 @@ def link_utilities(folder: Path) -> None:
 
 
 def write_tree(node: SimulatedNode, root: Path) -> None:
-    for path, text in (*_system_files(node), *_rdma_files(node)):
-        _write(root / path, text)
+    for path, text in (*_system_files(node), *_processes(node), *_rdma_files(node)):
+        _write(root / path, f"{text}\n")
+    for path, text in _printouts(node):
+        _write(root / "var" / path, text)
     for path, command in _programs(node, root):
         _write(root / path, f"#!/bin/sh\n{command}\n").chmod(0o755)
+    bus = root / "sys/bus/pci/devices"
+    bus.mkdir(parents=True)
+    for device in pci_devices(node):
+        for name, content in device.files.items():
+            _write(
+                root / device.folder / name,
+                content if isinstance(content, bytes) else f"{content}\n",
+            )
+        (bus / device.address).symlink_to(f"../../../../{device.folder}")
     for index, nic in enumerate(node.nics):
-        device = root / f"sys/class/infiniband/{nic.name}/device"
-        device.symlink_to(f"../../../devices/0000:{_NIC_BUSES[index]}:00.0")
+        link = root / f"sys/class/infiniband/{nic.name}/device"
+        link.symlink_to(f"../../../bus/pci/devices/{nic_address(index)}")
+    (root / "usr/lib64/libnccl.so.2").symlink_to(_NCCL)
     node.save(root)
 
 
-def _write(path: Path, text: str) -> Path:
+def _write(path: Path, content: str | bytes) -> Path:
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(text)
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
     return path
 
 
-def _system_files(node: SimulatedNode) -> Iterator[tuple[str, str]]:
-    memlock = node.memlock or "unlimited"
-    limits = (
+def _limits(memlock: int | None) -> str:
+    rows = (
         ("Limit", "Soft Limit", "Hard Limit", "Units"),
         ("Max open files", 65536, 65536, "files"),
-        ("Max locked memory", memlock, memlock, "bytes"),
+        ("Max locked memory", memlock or "unlimited", memlock or "unlimited", "bytes"),
     )
-    yield "proc/self/limits", "".join("{:25} {:<20} {:<20} {:10}\n".format(*row) for row in limits)
+    return "\n".join("{:25} {:<20} {:<20} {:10}".format(*row) for row in rows)
+
+
+def _system_files(node: SimulatedNode) -> Iterator[tuple[str, str]]:
+    yield "proc/self/limits", _limits(node.memlock)
     yield (
         "proc/driver/nvidia/version",
-        f"NVRM version: NVIDIA UNIX Open Kernel Module for x86_64  {node.driver}  Release Build\n",
+        f"NVRM version: NVIDIA UNIX x86_64 Kernel Module  {node.driver}",
     )
-    yield "var/nvidia-smi.xml", _nvidia_smi_xml(node)
+    yield "proc/sys/kernel/osrelease", node.kernel
+    yield "proc/meminfo", "MemTotal:       2113430924 kB"
+    yield "proc/uptime", "86400.00 19000000.00"
+    yield "etc/os-release", 'PRETTY_NAME="Ubuntu 22.04.5 LTS"'
     yield "etc/nccl.conf", node.nccl_conf
     yield "usr/lib64/libibverbs.so.1", ""
-    yield "sys/class/net/lo/operstate", "unknown\n"
-    yield "sys/class/net/bond0/operstate", "up\n"
+    yield f"usr/lib64/{_NCCL}", ""
+    yield "sys/class/net/lo/operstate", "unknown"
+    yield "sys/class/net/bond0/operstate", "up"
+    yield "sys/devices/system/cpu/online", "0-223"
+    yield "sys/devices/system/cpu/cpufreq/policy0/scaling_governor", "performance"
+    yield "sys/module/mlx5_core/version", "24.10-1.1.4"
+    if node.has_peermem:
+        yield "sys/module/nvidia_peermem/version", node.driver
+
+
+def _processes(node: SimulatedNode) -> Iterator[tuple[str, str]]:
+    yield "proc/2/comm", "kthreadd"
+    yield "proc/900/comm", "slurmd"
+    yield "proc/900/limits", _limits(node.slurmd_memlock)
+    if printouts.runs_fabric_manager(node):
+        yield "proc/800/comm", "nv-fabricmanage"
 
 
 def _rdma_files(node: SimulatedNode) -> Iterator[tuple[str, str]]:
     for index, nic in enumerate(node.nics):
         device = f"sys/class/infiniband/{nic.name}"
         rate = f"{nic.rate_gbps} Gb/sec ({nic.rate_gbps // 100}X NDR)"
-        yield f"{device}/board_id", "MT_0000000838\n"
-        yield f"{device}/ports/1/link_layer", "InfiniBand\n"
-        yield f"{device}/ports/1/state", "4: ACTIVE\n" if nic.up else "1: DOWN\n"
-        yield f"{device}/ports/1/phys_state", "5: LinkUp\n" if nic.up else "2: Polling\n"
-        yield f"{device}/ports/1/rate", f"{rate}\n" if nic.up else "10 Gb/sec (4X SDR)\n"
-        yield f"sys/devices/0000:{_NIC_BUSES[index]}:00.0/vendor", "0x15b3\n"
-        yield f"sys/class/infiniband_verbs/uverbs{index}/ibdev", f"{nic.name}\n"
+        yield f"{device}/board_id", "MT_0000000838"
+        yield f"{device}/hca_type", "MT4129"
+        yield f"{device}/fw_ver", nic.firmware
+        yield f"{device}/node_guid", printouts.unique(node, nic.name).bytes[:8].hex(":", 2)
+        yield f"{device}/ports/1/link_layer", "InfiniBand"
+        yield f"{device}/ports/1/state", "4: ACTIVE" if nic.up else "1: DOWN"
+        yield f"{device}/ports/1/phys_state", "5: LinkUp" if nic.up else "2: Polling"
+        yield f"{device}/ports/1/rate", rate if nic.up else "10 Gb/sec (4X SDR)"
+        yield f"{device}/ports/1/sm_lid", "0x1" if nic.up else "0x0"
+        yield f"{device}/ports/1/counters/link_downed", "1"
+        yield f"{device}/ports/1/counters/symbol_error", "0"
+        yield f"sys/class/infiniband_verbs/uverbs{index}/ibdev", nic.name
         yield f"dev/infiniband/uverbs{index}", ""
 
 
+def _printouts(node: SimulatedNode) -> Iterator[tuple[str, str]]:
+    """Each is named for the command line that prints it."""
+    yield "nvidia-smi -q -x", printouts.nvidia_smi_xml(node)
+    yield "nvidia-smi nvlink -s", printouts.nvlink_status(node)
+    yield "nvidia-smi nvlink -e", printouts.nvlink_errors(node)
+    yield "nvidia-smi topo -m", printouts.topology(node)
+    yield "dmesg", printouts.dmesg(node)
+    yield "ibv_devinfo", printouts.ibv_devinfo(node)
+    yield "dcgmi", printouts.dcgmi_diag(node)
+    for nic in node.nics:
+        yield f"mlxlink -d {nic.name} -m -c", printouts.mlxlink(nic)
+
+
 def _programs(node: SimulatedNode, root: Path) -> Iterator[tuple[str, str]]:
-    nvidia_smi = f"exec cat {shlex.quote(str(root / 'var/nvidia-smi.xml'))}"
+    cat = f"exec cat {shlex.quote(str(root / 'var'))}/"
+    nvidia_smi = f'{cat}"nvidia-smi $*"'
     if node.driver != node.driver_library:
         nvidia_smi = (
             "echo 'Failed to initialize NVML: Driver/library version mismatch'\n"
             f"echo 'NVML library version: {node.driver_library}'\nexit 18"
         )
     yield "usr/bin/nvidia-smi", nvidia_smi
+    yield "usr/bin/mlxlink", f'{cat}"mlxlink $*"'
+    for program in ("dmesg", "ibv_devinfo", "dcgmi"):
+        yield f"usr/bin/{program}", cat + program
+    yield "usr/bin/nv-fabricmanager", f"echo 'Fabric Manager version is : {node.fabric_manager}'"
     yield "usr/bin/uname", f"echo {node.name}"
+    yield "usr/bin/id", "echo 0"  # a simulated login has all the privilege that it needs
+    yield "usr/bin/stat", "echo 4096 264178865 264178000"
     yield (
         "usr/bin/mpirun",
         '[ "$1" = --version ] && { echo "mpirun (Open MPI) 4.1.7"; exit; }\n'
@@ -100,23 +158,3 @@ def _stand_in(module: str, *arguments: str) -> str:
     # Without site-packages Python starts several times faster.
     words = [sys.executable, "-S", "-m", f"fabverify.demo.stand_ins.{module}", *arguments]
     return f'PYTHONPATH={shlex.quote(str(PACKAGE.parent))} exec {shlex.join(words)} "$@"'
-
-
-def _nvidia_smi_xml(node: SimulatedNode) -> str:
-    process = (
-        "\t\t\t<process_info>\n\t\t\t\t<pid>48211</pid>\n\t\t\t\t<type>C</type>\n"
-        "\t\t\t\t<process_name>/opt/conda/bin/python</process_name>\n\t\t\t</process_info>\n"
-    )
-    gpus = "".join(
-        f'\t<gpu id="00000000:{bus.upper()}:00.0">\n'
-        "\t\t<product_name>NVIDIA H100 80GB HBM3</product_name>\n"
-        "\t\t<fb_memory_usage>\n\t\t\t<total>81559 MiB</total>\n"
-        f"\t\t\t<used>{70212 if node.busy else 0} MiB</used>\n\t\t</fb_memory_usage>\n"
-        f"\t\t<processes>\n{process if node.busy else ''}\t\t</processes>\n\t</gpu>\n"
-        for bus in _GPU_BUSES[: node.gpus]
-    )
-    return (
-        '<?xml version="1.0" ?>\n<!DOCTYPE nvidia_smi_log SYSTEM "nvsmi_device_v12.dtd">\n'
-        f"<nvidia_smi_log>\n\t<driver_version>{node.driver}</driver_version>\n"
-        f"\t<attached_gpus>{node.gpus}</attached_gpus>\n{gpus}</nvidia_smi_log>\n"
-    )

@@ -1,14 +1,27 @@
 """GPUs and their driver, from `nvidia-smi -q -x` and /proc/driver/nvidia."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from xml.etree import ElementTree
 
-from fabverify.facts.probe import SHOW, Probe, tagged_lines
+from fabverify.facts.gpu_state import (
+    FabricState,
+    Memory,
+    PcieLink,
+    Thermals,
+    counters_of,
+    fabric_of,
+    memory_of,
+    pcie_of,
+    text_at,
+    thermals_of,
+    value_at,
+)
+from fabverify.facts.probe import NOT_FOUND, SHOW, Probe, number_in, tagged_lines
 from fabverify.model.text import counted, excerpt
 from fabverify.remote.script import Reply
 
-_NOT_FOUND = 127
 _LOST = re.compile(r"Unknown Error|GPU is lost|GPU requires reset", re.IGNORECASE)
 _ROOT_OPENS, _ROOT_CLOSES = "<nvidia_smi_log>", "</nvidia_smi_log>"
 # Inside a container other jobs' processes are hidden, but the memory that they hold is not.
@@ -22,6 +35,20 @@ class Gpu:
     used_mib: int
     compute_processes: tuple[str, ...]
     nvlink_domain: str | None  # set only where NVLink spans nodes
+    name: str  # GPU3 is the one that `nvidia-smi -i 3` means
+    uuid: str | None
+    board: str | None
+    vbios: str | None
+    persistence: str | None
+    mig: str | None
+    compute_mode: str | None
+    is_virtual: bool
+    has_c2c: bool  # joined to a Grace CPU, so that PCIe carries little of its data
+    memory: Memory
+    thermals: Thermals
+    pcie: PcieLink
+    fabric: FabricState
+    counters: Mapping[str, int]
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +57,7 @@ class GpuReport:
     gpus: tuple[Gpu, ...] = ()
     lost: tuple[str, ...] = ()
     complaint: str | None = None  # what nvidia-smi said when it did not exit 0
+    cuda_version: str | None = None
 
     @property
     def in_use_by(self) -> str | None:
@@ -41,7 +69,7 @@ class GpuReport:
 
 
 def parse_nvidia_smi(reply: Reply) -> GpuReport:
-    if reply.status == _NOT_FOUND:
+    if reply.status == NOT_FOUND:
         raise ValueError("it is not installed, or not on the PATH of a non-interactive login")
     # Starting at the root element also drops the DOCTYPE, and so any entity definitions.
     before, opens, rest = reply.output.partition(_ROOT_OPENS)
@@ -54,36 +82,47 @@ def parse_nvidia_smi(reply: Reply) -> GpuReport:
         root = ElementTree.fromstring(opens + body + closes)
     except ElementTree.ParseError as error:
         raise ValueError(f"its XML is damaged ({error})") from None
-    gpus = [_gpu(element) for element in root.findall("gpu")]
+    gpus = [_gpu(*numbered) for numbered in enumerate(root.findall("gpu"))]
     said = excerpt(re.sub(r"<[?!][^>]*>", "", before) + after)
     return GpuReport(
-        driver_version=_text(root, "driver_version") or None,
+        driver_version=text_at(root, "driver_version") or None,
         gpus=tuple(gpu for gpu in gpus if not _LOST.search(gpu.model)),
         lost=tuple(gpu.pci for gpu in gpus if _LOST.search(gpu.model)),
         complaint=(said or f"exit status {reply.status}") if reply.status else None,
+        cuda_version=value_at(root, "cuda_version"),
     )
 
 
-def _gpu(element: ElementTree.Element) -> Gpu:
-    used = re.match(r"\d+", _text(element, "fb_memory_usage/used"))
-    cluster = _text(element, "fabric/clusterUuid")
+def _gpu(index: int, element: ElementTree.Element) -> Gpu:
+    used = number_in(text_at(element, "fb_memory_usage/used"))
+    cluster = text_at(element, "fabric/clusterUuid")
     in_domain = re.search(r"[1-9a-f]", cluster) is not None  # not N/A, and not all zeros
     return Gpu(
         pci=element.get("id", "").lower()[-12:],
-        model=_text(element, "product_name"),
-        used_mib=int(used[0]) if used else 0,
+        model=text_at(element, "product_name"),
+        used_mib=int(used or 0),
         compute_processes=tuple(
             # The name may come with arguments, and those may hold secrets.
-            _text(process, "process_name").partition(" ")[0].rpartition("/")[2] or "a process"
+            text_at(process, "process_name").partition(" ")[0].rpartition("/")[2] or "a process"
             for process in element.findall("processes/process_info")
-            if _text(process, "type") != "G"  # a display server is no job
+            if text_at(process, "type") != "G"  # a display server is no job
         ),
-        nvlink_domain=f"{cluster}/{_text(element, 'fabric/cliqueId')}" if in_domain else None,
+        nvlink_domain=f"{cluster}/{text_at(element, 'fabric/cliqueId')}" if in_domain else None,
+        name=f"GPU{index}",
+        uuid=value_at(element, "uuid"),
+        board=value_at(element, "board_part_number"),
+        vbios=value_at(element, "vbios_version"),
+        persistence=value_at(element, "persistence_mode"),
+        mig=value_at(element, "mig_mode/current_mig"),
+        compute_mode=value_at(element, "compute_mode"),
+        is_virtual=value_at(element, "*/virtualization_mode") in ("Pass-Through", "VGPU"),
+        has_c2c=value_at(element, "c2c_mode") == "Enabled",
+        memory=memory_of(element),
+        thermals=thermals_of(element),
+        pcie=pcie_of(element),
+        fabric=fabric_of(element),
+        counters=counters_of(element),
     )
-
-
-def _text(element: ElementTree.Element, path: str) -> str:
-    return excerpt(element.findtext(path, ""))
 
 
 def parse_kernel_driver(reply: Reply) -> str | None:

@@ -1,19 +1,83 @@
-"""The host's name, limits and network interfaces."""
+"""The host: its name, clock, kernel, processors, daemons and network interfaces."""
 
-import math
 import re
-from dataclasses import dataclass
+from collections import defaultdict
+from dataclasses import dataclass, replace
 
-from fabverify.facts.probe import SHOW, Probe, succeeded, tagged_lines
+from fabverify.facts.limits import Limit, limit_in
+from fabverify.facts.probe import SHOW, Probe, number_in, succeeded, tagged_lines
+from fabverify.model.units import KIB
 from fabverify.remote.script import Reply
+
+_SYSTEM = r"""cd "$ROOT/" || exit
+first() {
+  [ -r "$1" ] || return 0
+  while IFS= read -r line; do
+    case $line in $2) printf '%s\t%s\n' "$1" "${3:-$line}"; break ;; esac
+  done <"$1"
+}
+show proc/sys/kernel/osrelease sys/devices/system/cpu/online proc/driver/nvidia/version \
+  sys/devices/system/cpu/cpufreq/policy*/scaling_governor sys/module/mlx5_core/version \
+  sys/module/nvidia_peermem/version sys/kernel/mm/memory_peers/nv_mem*/version
+first proc/meminfo 'MemTotal:*'
+first etc/os-release 'PRETTY_NAME=*'
+first proc/cpuinfo 'flags* hypervisor*' virtual
+first proc/cmdline '*iommu=pt*' passthrough
+first proc/cmdline '*iommu.passthrough=1*' passthrough"""
+
+# kthreadd is there on every host, so without it the host's processes are hidden from us.
+_DAEMONS = r"""for process in "$ROOT"/proc/[0-9]*; do
+  read -r name <"$process/comm" || continue
+  case $name in
+    kthreadd | nv-fabricmanage* | nvidia-imex) printf 'running\t%s\n' "$name" ;;
+    slurmd) while read -r row; do printf 'slurmd\t%s\n' "$row"; done <"$process/limits" ;;
+  esac
+done 2>/dev/null
+if command -v nv-fabricmanager >/dev/null; then
+  printf 'manager\t%s\n' "$(nv-fabricmanager --version 2>&1 | head -n 1)"
+fi
+for channel in "$ROOT"/dev/nvidia-caps-imex-channels/*; do
+  if [ -e "$channel" ]; then printf 'channel\t%s\n' "${channel##*/}"; break; fi
+done
+while read -r peer || [ -n "$peer" ]; do
+  case $peer in '' | \#*) ;; *) printf 'imex peer\t%s\n' "$peer" ;; esac
+done 2>/dev/null <"$ROOT/etc/nvidia-imex/nodes_config.cfg"
+exit 0"""
 
 
 @dataclass(frozen=True, slots=True)
-class Limit:
-    """In bytes; unlimited is infinity."""
+class System:
+    kernel: str | None
+    distribution: str | None
+    cpus: int | None
+    memory: int | None
+    governors: tuple[str, ...]
+    is_virtual: bool
+    asks_iommu_passthrough: bool
+    rdma_stack: str | None  # the version of NVIDIA's out-of-tree mlx5 driver
+    has_open_gpu_driver: bool | None
+    peer_memory: tuple[str, ...]  # the markers by which NCCL knows of a peer-memory module
 
-    soft: float
-    hard: float
+
+@dataclass(frozen=True, slots=True)
+class Daemons:
+    are_visible: bool
+    slurmd_memlock: Limit | None
+    runs_fabric_manager: bool
+    fabric_manager_version: str | None
+    runs_imex: bool
+    has_imex_channel: bool
+    imex_nodes: int
+
+
+@dataclass(frozen=True, slots=True)
+class Clock:
+    time: int
+    ahead: float | None = None  # of the controller's, in seconds
+
+    def read_between(self, earliest: float, latest: float) -> "Clock":
+        """With the least skew that fits, so that a slow login is never taken for one."""
+        return replace(self, ahead=self.time - min(max(self.time, earliest), latest))
 
 
 def parse_hostname(reply: Reply) -> str:
@@ -21,13 +85,6 @@ def parse_hostname(reply: Reply) -> str:
     if not re.fullmatch(r"\w[\w.-]*", name):
         raise ValueError("it is not a valid host name")
     return name
-
-
-def parse_memlock(reply: Reply) -> Limit:
-    pattern = r"^Max locked memory +(\d+|unlimited) +(\d+|unlimited) +bytes"
-    if not (match := re.search(pattern, succeeded(reply), re.MULTILINE)):
-        raise ValueError("it has no line for locked memory")
-    return Limit(*(math.inf if text == "unlimited" else int(text) for text in match.groups()))
 
 
 def parse_interfaces(reply: Reply) -> dict[str, bool]:
@@ -38,10 +95,45 @@ def parse_interfaces(reply: Reply) -> dict[str, bool]:
     return {name: state in ("up", "unknown") for name, state in states.items()}
 
 
+def parse_system(reply: Reply) -> System:
+    files = {path: line for path, line in tagged_lines(reply) if line}
+    online = re.findall(r"(\d+)(?:-(\d+))?", files.get("sys/devices/system/cpu/online", ""))
+    kibibytes = number_in(files.get("proc/meminfo", "").removeprefix("MemTotal:"))
+    gpu_driver = files.get("proc/driver/nvidia/version")
+    return System(
+        kernel=files.get("proc/sys/kernel/osrelease"),
+        distribution=files.get("etc/os-release", "").partition("=")[2].strip("\"'") or None,
+        cpus=sum(int(last or first) - int(first) + 1 for first, last in online) or None,
+        memory=int(kibibytes * KIB) if kibibytes else None,
+        governors=tuple(sorted({line for path, line in files.items() if "cpufreq" in path})),
+        is_virtual="proc/cpuinfo" in files,
+        asks_iommu_passthrough="proc/cmdline" in files,
+        rdma_stack=files.get("sys/module/mlx5_core/version"),
+        has_open_gpu_driver="Open Kernel Module" in gpu_driver if gpu_driver else None,
+        peer_memory=tuple(path.split("/")[-2] for path in files if "peer" in path),
+    )
+
+
+def parse_daemons(reply: Reply) -> Daemons:
+    found: defaultdict[str, list[str]] = defaultdict(list)
+    for tag, line in tagged_lines(reply):
+        found[tag].append(line)
+    version = re.search(r"version is *: *([\d.]+)", "".join(found["manager"]))
+    return Daemons(
+        are_visible="kthreadd" in found["running"],
+        slurmd_memlock=limit_in("\n".join(found["slurmd"]), "locked memory"),
+        runs_fabric_manager=any(name.startswith("nv-fabric") for name in found["running"]),
+        fabric_manager_version=version[1] if version else None,
+        runs_imex="nvidia-imex" in found["running"],
+        has_imex_channel=bool(found["channel"]),
+        imex_nodes=len(found["imex peer"]),
+    )
+
+
 HOSTNAME = Probe("hostname", "the host name", lambda _: "uname -n", parse_hostname)
-MEMLOCK = Probe(
-    "memlock", "/proc/self/limits", lambda _: 'cat "$ROOT/proc/self/limits"', parse_memlock
-)
+CLOCK = Probe("clock", "the time", lambda _: "date +%s", lambda reply: Clock(int(succeeded(reply))))
+SYSTEM = Probe("system", "/proc and /sys", lambda _: SHOW + _SYSTEM, parse_system)
+DAEMONS = Probe("daemons", "the list of processes", lambda _: _DAEMONS, parse_daemons)
 INTERFACES = Probe(
     "interfaces",
     "/sys/class/net",

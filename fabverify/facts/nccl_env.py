@@ -9,10 +9,21 @@ from fabverify.remote.script import Reply
 
 ENVIRONMENT = "the environment"
 
-# In order of precedence. Nothing but NCCL's own variables leaves the node.
+_UNREADABLE = "unreadable"
+
+# In order of precedence. Nothing leaves the node but NCCL's variables and a few that steer it; of
+# a line that NCCL cannot read, such as `export NCCL_X=1`, only the part before the first "=".
 _COMMAND = rf"""keep() {{
   while IFS= read -r line || [ -n "$line" ]; do
-    case $line in NCCL_*=*) printf '%s\t%s\n' "$1" "$line" ;; esac
+    case $line in
+      NCCL_*=* | CUDA_VISIBLE_DEVICES=* | CUDA_LAUNCH_BLOCKING=* | FI_PROVIDER=*)
+        printf '%s\t%s\n' "$1" "$line" ;;
+      export[[:blank:]]NCCL_*=* | [[:blank:]]*NCCL_*=*)
+        [ "$1" = '{ENVIRONMENT}' ] || printf '%s\t%s=\n' "$1" "${{line%%=*}}" ;;
+    esac
+    case $line in NCCL_TOPO_FILE=?* | NCCL_GRAPH_FILE=?* | NCCL_NET_PLUGIN=/*)
+      [ -r "$ROOT${{line#*=}}" ] || printf '{_UNREADABLE}\t%s\n' "${{line#*=}}" ;;
+    esac
   done
 }}
 env | keep '{ENVIRONMENT}'
@@ -20,6 +31,7 @@ for file in "${{NCCL_CONF_FILE:-$HOME/.nccl.conf}}" /etc/nccl.conf; do
   if [ -r "$ROOT$file" ]; then keep "$file" <"$ROOT$file"; fi
 done"""
 
+_NAME = re.compile(r"\s*(?:export\s+)?(?:NCCL|CUDA|FI)_\w*\s*")
 _INTEGER = re.compile(r"\s*([+-]?)(?:0x([0-9a-f]+)|(0[0-7]*)|(\d+))", re.IGNORECASE | re.ASCII)
 
 
@@ -27,6 +39,7 @@ _INTEGER = re.compile(r"\s*([+-]?)(?:0x([0-9a-f]+)|(0[0-7]*)|(\d+))", re.IGNOREC
 class NcclSetting:
     value: str
     source: str
+    is_unreadable_file: bool = False
 
     @property
     def number(self) -> int:
@@ -66,10 +79,12 @@ class DeviceFilter:
 def parse_nccl_env(reply: Reply) -> dict[str, NcclSetting]:
     """The first setting of a name wins. NCCL neither trims nor unquotes, so neither do we."""
     settings: dict[str, NcclSetting] = {}
-    for source, line in tagged_lines(reply):
+    lines = list(tagged_lines(reply))
+    unreadable = {path for tag, path in lines if tag == _UNREADABLE}
+    for source, line in lines:
         name, _, value = line.partition("=")
-        if name.startswith("NCCL_"):
-            settings.setdefault(name, NcclSetting(value, source))
+        if source != _UNREADABLE and _NAME.fullmatch(name):
+            settings.setdefault(name, NcclSetting(value, source, value in unreadable))
     return settings
 
 

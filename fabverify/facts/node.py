@@ -5,55 +5,95 @@ from dataclasses import dataclass
 from typing import Any
 
 from fabverify.facts.gpu import GPUS, KERNEL_DRIVER, GpuReport
-from fabverify.facts.host import HOSTNAME, INTERFACES, MEMLOCK, Limit
-from fabverify.facts.job_shell import rooted
+from fabverify.facts.host import (
+    CLOCK,
+    DAEMONS,
+    HOSTNAME,
+    INTERFACES,
+    SYSTEM,
+    Clock,
+    Daemons,
+    System,
+)
+from fabverify.facts.job_shell import PROLOGUE_FAILED, rooted
+from fabverify.facts.kernel_log import KERNEL_LOG, KernelLog
+from fabverify.facts.limits import JOB_LIMITS, LOGIN_LIMITS, SPACE, Limits, Space
 from fabverify.facts.nccl_env import NCCL_ENV, NcclSetting
-from fabverify.facts.probe import Fact, Probe, Unknown
+from fabverify.facts.nvlink import NVLINK_ERRORS, NVLINKS, TOPOLOGY, Counters
+from fabverify.facts.pci import ACS, PCI, PciDevice
+from fabverify.facts.ports import COUNTERS, MTUS, SIGNALS, Signal
+from fabverify.facts.probe import NEEDS_ROOT, Fact, MissingEvidenceError, Probe, Unknown
 from fabverify.facts.rdma import RDMA, RdmaDevice
-from fabverify.facts.software import MPIRUN, NCCL_TESTS, VERBS_LIBRARY, Mpirun
+from fabverify.facts.roce import QOS, ROCE, Qos, RocePort
+from fabverify.facts.software import (
+    EFA_DOMAINS,
+    LIBRARIES,
+    MPIRUN,
+    NCCL_TESTS,
+    NCCL_TESTS_SIZE,
+    Mpirun,
+)
 from fabverify.inventory.settings import Settings
-from fabverify.remote.script import Reply, Script, Step
+from fabverify.model.target import Become
+from fabverify.model.text import excerpt
+from fabverify.remote.script import DENIED, SUDO_REFUSED, Reply, Script, Step
 
 # nvidia-smi comes last: when it hangs it can take the node with it.
 PROBES: tuple[Probe[Any], ...] = (
-    HOSTNAME,
-    MEMLOCK,
-    INTERFACES,
-    RDMA,
-    NCCL_ENV,
-    VERBS_LIBRARY,
-    NCCL_TESTS,
-    MPIRUN,
-    KERNEL_DRIVER,
-    GPUS,
+    *(CLOCK, HOSTNAME, SYSTEM, DAEMONS, LOGIN_LIMITS, INTERFACES, PCI, ACS, KERNEL_LOG),
+    *(RDMA, COUNTERS, MTUS, ROCE, QOS, SIGNALS),
+    *(JOB_LIMITS, SPACE, NCCL_ENV, LIBRARIES, EFA_DOMAINS, NCCL_TESTS, NCCL_TESTS_SIZE, MPIRUN),
+    *(KERNEL_DRIVER, GPUS, NVLINKS, NVLINK_ERRORS, TOPOLOGY),
 )
+
+_NO_SUDO = Become()
+_ALLOW_SUDO = "Allow the login user to run sudo, give its password with -K, or leave --become out."
 
 
 @dataclass(frozen=True, slots=True)
 class NodeFacts:
     """One field for each probe, under the probe's name."""
 
+    clock: Clock | Unknown
     hostname: str | Unknown
-    memlock: Limit | Unknown
+    system: System | Unknown
+    daemons: Daemons | Unknown
+    login_limits: Limits | Unknown
     interfaces: Mapping[str, bool] | Unknown
+    pci: Mapping[str, PciDevice] | Unknown
+    acs: Mapping[str, int] | Unknown
+    kernel_log: KernelLog | Unknown
     rdma: tuple[RdmaDevice, ...] | Unknown
+    counters: Counters | Unknown
+    mtus: Mapping[str, int] | Unknown
+    roce: Mapping[str, RocePort] | Unknown
+    qos: Mapping[str, Qos] | Unknown
+    signals: Mapping[str, Signal] | Unknown
+    job_limits: Limits | Unknown
+    space: Mapping[str, Space] | Unknown
     nccl_env: Mapping[str, NcclSetting] | Unknown
-    verbs_library: str | Unknown | None
+    libraries: Mapping[str, str] | Unknown
+    efa_domains: int | Unknown
     nccl_tests: Mapping[str, str] | Unknown
+    nccl_tests_size: int | Unknown | None
     mpirun: Mpirun | Unknown | None
     kernel_driver: str | Unknown | None
     gpus: GpuReport | Unknown
+    nvlinks: Mapping[str, tuple[float, ...]] | Unknown
+    nvlink_errors: Counters | Unknown
+    topology: Mapping[str, tuple[str, ...]] | Unknown
 
 
-def collection_script(settings: Settings, probes: Iterable[Probe[Any]] = PROBES) -> Script:
-    return Script(
-        [
-            Step(
-                p.name, rooted(settings, p.command(settings)), settings.probe_timeout or p.deadline
-            )
-            for p in probes
-        ]
-    )
+def collection_script(
+    settings: Settings, probes: Iterable[Probe[Any]] = PROBES, become: Become = _NO_SUDO
+) -> Script:
+    def step(probe: Probe[Any]) -> Step:
+        usual = probe.deadline
+        deadline = usual(settings) if callable(usual) else settings.probe_timeout or usual
+        command = rooted(settings, probe.command(settings))
+        return Step(probe.name, command, deadline, as_root=probe.wants_root and become.enabled)
+
+    return Script(list(map(step, probes)), sudo_password=become.password)
 
 
 def parse_facts(replies: Mapping[str, Reply]) -> NodeFacts:
@@ -69,7 +109,15 @@ def parse_fact(probe: Probe[Fact], replies: Mapping[str, Reply]) -> Fact | Unkno
             "Look in dmesg for a stuck driver. If it is only slow, set fabverify_probe_timeout."
         )
         return Unknown(f"cannot read {probe.reads}: no answer in time", remedy)
+    if reply.status and PROLOGUE_FAILED in reply.output:
+        return Unknown(excerpt(reply.output.strip()[-200:]), "Run the prologue by hand.")
+    if probe.wants_root and reply.status == DENIED:
+        return NEEDS_ROOT
+    if probe.wants_root and reply.status == SUDO_REFUSED:
+        return Unknown(f"cannot become root: {excerpt(reply.output)}", _ALLOW_SUDO)
     try:
         return probe.parse(reply)
+    except MissingEvidenceError as error:
+        return error.fact
     except Exception as error:  # a parser's bug costs its own fact and no more
         return Unknown(f"cannot read {probe.reads}: {error}")

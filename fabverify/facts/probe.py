@@ -1,14 +1,18 @@
 """The shape of a probe, and of a fact that could not be read."""
 
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from fabverify.inventory.settings import Settings
+from fabverify.model.results import SkipReason
 from fabverify.model.text import excerpt
 from fabverify.remote.script import Reply
 
 Fact = TypeVar("Fact")
+
+NOT_FOUND = 127
 
 # Prints "path<TAB>first line" for each file that exists, with no process started for any.
 SHOW = r"""show() {
@@ -27,6 +31,10 @@ class Unknown:
 
     unknown: str
     remedy: str = "The evidence has the probe's whole output."
+    skip: SkipReason | None = None  # set where the lack is no fault, as with an optional tool
+
+
+NEEDS_ROOT = Unknown("needs root: run with --become", skip="no-privilege")
 
 
 class MissingEvidenceError(Exception):
@@ -43,14 +51,40 @@ class Probe(Generic[Fact]):
     reads: str
     command: Callable[[Settings], str]
     parse: Callable[[Reply], Fact]
-    deadline: float = 20
+    deadline: float | Callable[[Settings], float] = 20
+    # Under sudo if --become allows. Otherwise it is tried all the same, and may exit with DENIED.
+    wants_root: bool = False
 
 
 def need(fact: Fact | Unknown) -> Fact:
-    """The fact itself. If it is unknown, the check that asked becomes an `error`."""
+    """The fact itself. If it is unknown, the check that asked ends as an `error` or a skip."""
     if isinstance(fact, Unknown):
         raise MissingEvidenceError(fact)
     return fact
+
+
+def absent(reason: SkipReason, message: str) -> MissingEvidenceError:
+    """For a parser or a check to raise when what it would read is rightly not there."""
+    return MissingEvidenceError(Unknown(message, skip=reason))
+
+
+def shown(value: Fact | None, what: str) -> Fact:
+    """A value that virtual machines and containers may hide."""
+    if value is None:
+        raise absent("not-applicable", f"the node does not show {what}")
+    return value
+
+
+def installed(reply: Reply, program: str) -> Reply:
+    if reply.status == NOT_FOUND:
+        raise absent("not-installed", f"{program} is not installed")
+    return reply
+
+
+def number_in(text: str | None) -> float | None:
+    """The figure at the start of "16x" or "700.00 W". "N/A" and the like have none."""
+    match = re.match(r"\s*(-?\d{1,20}(?:\.\d+)?)", text or "")
+    return float(match[1]) if match else None
 
 
 def known(fact: Fact | Unknown) -> Fact | None:

@@ -15,9 +15,9 @@ _COMMAND = r"""[ -d "$ROOT/sys/class" ] || { echo 'sysfs is not mounted'; exit 1
 for device in "$ROOT"/sys/class/infiniband/*; do
   [ -d "$device" ] || continue
   printf '%s/pci\t%s\n' "$device" "$(readlink "$device/device")"
-  show "$device/board_id" "$device/device/vendor"
+  for file in board_id fw_ver hca_type node_guid device/vendor; do show "$device/$file"; done
   for port in "$device"/ports/*; do
-    show "$port/state" "$port/phys_state" "$port/link_layer" "$port/rate"
+    for file in state phys_state link_layer rate sm_lid; do show "$port/$file"; done
   done
 done
 show "$ROOT"/sys/class/infiniband_verbs/*/ibdev
@@ -40,6 +40,7 @@ class Port:
     physical_state: str | None
     link_layer: str | None
     rate_gbps: float | None
+    sm_lid: int | None = None
 
     @property
     def active(self) -> bool:
@@ -54,6 +55,9 @@ class RdmaDevice:
     fabric: Fabric | None
     access: Access
     ports: tuple[Port, ...]
+    firmware: str | None = None
+    chip: str | None = None
+    guid: str | None = None
 
     @property
     def port(self) -> Port:
@@ -101,6 +105,7 @@ def _device(name: str, files: Mapping[str, str], access: Access) -> RdmaDevice:
     layer = max(ports, key=lambda port: port.active).link_layer if ports else None
     is_efa = files.get("device/vendor") == _AMAZON or name.startswith("efa")
     pci = _PCI.search(files.get("pci", ""))
+    guid = files.get("node_guid", "")
     return RdmaDevice(
         name=name,
         pci=pci[0] if pci else None,
@@ -108,6 +113,9 @@ def _device(name: str, files: Mapping[str, str], access: Access) -> RdmaDevice:
         fabric="efa" if is_efa else _FABRICS.get(layer or ""),
         access=access,
         ports=ports,
+        firmware=files.get("fw_ver") or None,
+        chip=files.get("hca_type") or None,
+        guid=guid if re.search("[1-9a-f]", guid) and not is_efa else None,
     )
 
 
@@ -118,7 +126,9 @@ def _port(number: int, files: Mapping[str, str]) -> Port:
 
     rate = re.match(r"(\d+(?:\.\d+)?) Gb/sec", read("rate") or "")
     rate_gbps = float(rate[1]) if rate else None
-    return Port(number, read("state"), read("phys_state"), read("link_layer"), rate_gbps)
+    manager = re.fullmatch(r"0x[0-9a-f]+", read("sm_lid") or "")
+    sm_lid = int(manager[0], 16) if manager else None
+    return Port(number, read("state"), read("phys_state"), read("link_layer"), rate_gbps, sm_lid)
 
 
 RDMA = Probe("rdma", "/sys/class/infiniband", lambda _: SHOW + _COMMAND, parse_rdma)

@@ -1,11 +1,12 @@
-"""Finds nccl-tests, mpirun and the verbs library where a job would find them."""
+"""Finds nccl-tests, mpirun and libraries where a job would find them."""
 
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 
 from fabverify.facts.job_shell import after_prologue, node_path, probe_as_job
-from fabverify.facts.probe import Probe, tagged_lines
+from fabverify.facts.probe import Probe, installed, number_in, succeeded, tagged_lines
 from fabverify.inventory.settings import Settings
 from fabverify.remote.script import Reply
 
@@ -17,30 +18,43 @@ _MPIRUN_PLACES = """"$ROOT"/usr/mpi/gcc/openmpi-*/bin/mpirun "$ROOT"/opt/amazon/
 "$ROOT"/usr/lib64/openmpi/bin/mpirun "$ROOT"/usr/local/mpi/bin/mpirun \
 "$ROOT"/opt/hpcx*/ompi/bin/mpirun"""
 
-_LIST_NCCL_TESTS = r"""on_path=$(command -v all_reduce_perf_mpi || command -v all_reduce_perf)
+_IN_NCCL_TESTS = r"""on_path=$(command -v all_reduce_perf_mpi || command -v all_reduce_perf)
 for folder in @PLACES@; do
   [ -x "$folder/all_reduce_perf" ] || [ -x "$folder/all_reduce_perf_mpi" ] || continue
-  for binary in "$folder"/*_perf "$folder"/*_perf_mpi; do
-    if [ -x "$binary" ]; then printf 'binary\t%s\n' "$binary"; fi
-  done
+  @ACTION@
   break
 done"""
+_LIST_BINARIES = r"""for binary in "$folder"/*_perf "$folder"/*_perf_mpi; do
+    if [ -x "$binary" ]; then printf 'binary\t%s\n' "$binary"; fi
+  done"""
+_MEASURE_BINARY = r"""for binary in "$folder"/all_reduce_perf "$folder"/all_reduce_perf_mpi; do
+    if [ -r "$binary" ]; then printf 'size\t%s\n' "$(wc -c <"$binary")"; fi
+  done"""
 _FIND_MPIRUN = r"""for mpirun in @PLACES@; do
   [ -f "$mpirun" ] && [ -x "$mpirun" ] || continue
   printf 'mpirun\t%s\nversion\t%s\n' "$mpirun" "$("$mpirun" --version 2>&1 | head -n 1)"
   break
 done"""
-_FIND_VERBS = r"""{
-  "$ROOT/sbin/ldconfig" -p 2>/dev/null | while read -r name rest; do
-    case $name in libibverbs.so*) echo "${rest##* => }" ;; esac
-  done
+# In the loader's order, each with the file that its links lead to, whose name has the version.
+_FIND_LIBRARIES = r"""{
   IFS=:
-  for folder in $LD_LIBRARY_PATH "$ROOT"/usr/lib64 "$ROOT"/usr/lib "$ROOT"/usr/lib/*-linux-gnu; do
-    echo "$folder/libibverbs.so.1"
+  for folder in $LD_LIBRARY_PATH; do
+    printf '%s\n' "$folder"/libibverbs.so* "$folder"/libnccl*.so*
+  done
+  unset IFS
+  "$ROOT/sbin/ldconfig" -p 2>/dev/null | while read -r name rest; do
+    case $name in libibverbs.so* | libnccl*) printf '%s\n' "${rest##* => }" ;; esac
+  done
+  for folder in "$ROOT"/usr/lib64 "$ROOT"/usr/lib "$ROOT"/usr/lib/*-linux-gnu; do
+    printf '%s\n' "$folder"/libibverbs.so* "$folder"/libnccl*.so*
   done
 } | while read -r library; do
-  if [ -r "$library" ]; then printf 'library\t%s\n' "$library"; fi
+  if [ -r "$library" ]; then printf '%s\t%s\n' "${library##*/}" "$(readlink -f "$library")"; fi
 done"""
+_ASK_LIBFABRIC = r"""for fi_info in "$(command -v fi_info)" "$ROOT/opt/amazon/efa/bin/fi_info"; do
+  if [ -f "$fi_info" ]; then exec "$fi_info" -p efa -t FI_EP_RDM; fi
+done
+exit 127"""
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,12 +67,13 @@ class Mpirun:
         return re.search(r"Open MPI|OpenRTE", self.version) is not None
 
 
-def _nccl_tests_command(settings: Settings) -> str:
+def _nccl_tests_command(action: str, settings: Settings) -> str:
     places = f'"${{on_path%/*}}" {_NCCL_TESTS_PLACES}'
     if settings.nccl_tests_dir:
         folder = node_path(settings.nccl_tests_dir.rstrip("/"))
         places = f"{folder} {folder}/build"
-    return probe_as_job(settings, _LIST_NCCL_TESTS.replace("@PLACES@", places))
+    command = _IN_NCCL_TESTS.replace("@ACTION@", action).replace("@PLACES@", places)
+    return probe_as_job(settings, command)
 
 
 def _mpirun_command(settings: Settings) -> str:
@@ -79,16 +94,56 @@ def parse_mpirun(reply: Reply) -> Mpirun | None:
     return Mpirun(found["mpirun"], found.get("version", "")) if "mpirun" in found else None
 
 
-def parse_verbs_library(reply: Reply) -> str | None:
-    return next((path for tag, path in tagged_lines(reply) if tag == "library"), None)
+def parse_libraries(reply: Reply) -> Mapping[str, str]:
+    """The file behind each name. The first that the loader would come to wins."""
+    return dict(reversed([line for line in tagged_lines(reply) if line[0].startswith("lib")]))
 
 
-NCCL_TESTS = Probe("nccl_tests", "where nccl-tests is", _nccl_tests_command, parse_nccl_tests, 60)
+def nccl_version(libraries: Mapping[str, str]) -> str | None:
+    version = re.search(r"\.so\.(2\.\d+\.\d+)$", libraries.get("libnccl.so.2", ""))
+    return version[1] if version else None
+
+
+def parse_nccl_tests_size(reply: Reply) -> int | None:
+    """nccl-tests cannot be asked for its version, but other sources give another size."""
+    size = number_in(dict(tagged_lines(reply)).get("size"))
+    return int(size) if size else None
+
+
+def parse_efa_domains(reply: Reply) -> int:
+    """How many devices libfabric's efa provider can open."""
+    output = installed(reply, "fi_info").output
+    if "fi_getinfo: -61" not in output:  # ENODATA: no such provider, or no device for it
+        succeeded(reply)
+    return len(set(re.findall(r"^\s*domain: (\S+)", output, re.MULTILINE)))
+
+
+NCCL_TESTS = Probe(
+    "nccl_tests",
+    "where nccl-tests is",
+    partial(_nccl_tests_command, _LIST_BINARIES),
+    parse_nccl_tests,
+    60,
+)
+NCCL_TESTS_SIZE = Probe(
+    "nccl_tests_size",
+    "the size of nccl-tests",
+    partial(_nccl_tests_command, _MEASURE_BINARY),
+    parse_nccl_tests_size,
+    60,
+)
 MPIRUN = Probe("mpirun", "where mpirun is", _mpirun_command, parse_mpirun, 60)
-VERBS_LIBRARY = Probe(
-    "verbs_library",
-    "where libibverbs is",
-    lambda settings: probe_as_job(settings, _FIND_VERBS),
-    parse_verbs_library,
+LIBRARIES = Probe(
+    "libraries",
+    "the library path",
+    lambda settings: probe_as_job(settings, _FIND_LIBRARIES),
+    parse_libraries,
+    60,
+)
+EFA_DOMAINS = Probe(
+    "efa_domains",
+    "fi_info",
+    lambda settings: probe_as_job(settings, _ASK_LIBFABRIC),
+    parse_efa_domains,
     60,
 )

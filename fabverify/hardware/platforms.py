@@ -5,6 +5,7 @@ from functools import cache
 from pathlib import Path
 
 from fabverify.documents.schema import Count, Positive, Schema, Text, read_named
+from fabverify.model.benchmarks import Fabric
 
 
 class Platform(Schema):
@@ -13,6 +14,8 @@ class Platform(Schema):
     gpu_count: Count
     nic_count: Count
     nic_gbps: Positive
+    fabric: Fabric | None = None  # only where the shape comes with no other
+    nvlink_nodes: Count | None = None  # where NVLink spans nodes
 
 
 @cache

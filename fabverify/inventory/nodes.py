@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Annotated, Literal
 
@@ -14,7 +14,7 @@ from fabverify.inventory.patterns import select
 from fabverify.inventory.settings import HostName, Settings, read_settings
 from fabverify.inventory.store import HostVars, Inventory
 from fabverify.model.errors import InputError, Origin
-from fabverify.model.target import Target
+from fabverify.model.target import Become, Target
 
 # Where several spellings are set, the last one here wins, as in Ansible.
 _SPELLINGS = {
@@ -27,6 +27,16 @@ _SPELLINGS = {
     "ansible_timeout": ("ansible_timeout", "ansible_ssh_timeout"),
 }
 CONNECTION_VARIABLES = frozenset(name for names in _SPELLINGS.values() for name in names)
+_BECOME_SPELLINGS = {
+    "ansible_become_method": ("ansible_become_method",),
+    "ansible_become_user": ("ansible_become_user",),
+    "ansible_become_password": (
+        "ansible_sudo_pass",
+        "ansible_become_password",
+        "ansible_become_pass",
+    ),
+}
+_YES = ("true", "yes", "on", "1", "y", "t")
 _SSH_ARGUMENTS = ("ansible_ssh_args", "ansible_ssh_common_args", "ansible_ssh_extra_args")
 _REROUTES = re.compile(r"proxyjump|proxycommand|(?:^|\s)(?-i:-[JF])", re.IGNORECASE)
 
@@ -44,6 +54,10 @@ class _Connection(Schema):
     ansible_private_key_file: Text | None = None
     ansible_password: Text | None = None
     ansible_timeout: Seconds = 10
+    ansible_become: bool = False
+    ansible_become_method: Annotated[Literal["sudo"], BeforeValidator(_plugin)] = "sudo"
+    ansible_become_user: Literal["root"] = "root"
+    ansible_become_password: Text | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,11 +65,17 @@ class Node:
     name: str
     target: Target
     settings: Settings
+    become: Become = field(default_factory=Become)
 
 
-def read_node(name: str, variables: Variables) -> Node:
+def read_node(name: str, variables: Variables, *, may_become: bool = False) -> Node:
+    """`may_become` says that a task asks for root, whatever ansible_become is."""
     settings = read_settings(variables)
-    written = {key: n for key, names in _SPELLINGS.items() for n in names if n in variables}
+    spellings: dict[str, tuple[str, ...]] = {**_SPELLINGS, "ansible_become": ("ansible_become",)}
+    # Otherwise these are for Ansible's own runs, and may hold what fabverify cannot use or decrypt.
+    if may_become or str(variables.get("ansible_become")).lower() in _YES:
+        spellings |= _BECOME_SPELLINGS
+    written = {key: n for key, names in spellings.items() for n in names if n in variables}
     connection = validate(
         _Connection,
         {key: variables[spelling] for key, spelling in written.items()},
@@ -72,7 +92,8 @@ def read_node(name: str, variables: Variables) -> Node:
         known_hosts=settings.known_hosts,
         timeout=connection.ansible_timeout,
     )
-    return Node(name, target, settings)
+    become = Become(connection.ansible_become, connection.ansible_become_password)
+    return Node(name, target, settings, become)
 
 
 def gpu_nodes(inventory: Inventory, hostvars: HostVars, hosts: Iterable[str]) -> Iterator[str]:

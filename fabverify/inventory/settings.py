@@ -7,7 +7,6 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
 
 from fabverify.documents.schema import (
-    Band,
     Count,
     Environment,
     KeyPath,
@@ -25,6 +24,7 @@ from fabverify.documents.schema import (
 )
 from fabverify.documents.values import origin_within
 from fabverify.documents.variables import Variables
+from fabverify.inventory.policy import Checks, CheckSettings, Waiver
 from fabverify.model.benchmarks import Fabric
 from fabverify.model.errors import Origin
 from fabverify.model.units import parse_size
@@ -71,20 +71,6 @@ Devices = Annotated[Names, Field(max_length=256), AfterValidator(_without_repeat
 Memlock = Annotated[float, Field(allow_inf_nan=True), BeforeValidator(_memlock)]
 
 
-class BandwidthThresholds(Schema):
-    """The site's own all_reduce ranges, by stage."""
-
-    node: Band | None = None
-    pair: Band | None = None
-    all: Band | None = None
-
-
-class CheckSettings(Schema):
-    bandwidth: BandwidthThresholds = Field(
-        default_factory=BandwidthThresholds, alias="nccl.bandwidth"
-    )
-
-
 class Settings(Schema):
     model_config = ConfigDict(alias_generator=lambda name: PREFIX + name)
 
@@ -96,7 +82,8 @@ class Settings(Schema):
     rdma_devices: Devices = ()
     rdma_rate_gbps: Positive | None = None
     memlock: Memlock | None = None
-    checks: CheckSettings = Field(default_factory=CheckSettings)
+    checks: Checks = Field(default_factory=CheckSettings)
+    waivers: tuple[Waiver, ...] = ()
 
     # What the expected bandwidth follows from, besides the above
     gpu_profiles: Text | None = None

@@ -53,9 +53,9 @@ class RunRecord:
     facts: Mapping[str, object] = field(default_factory=dict)
 
     def counts_as(self, result: Result) -> Status:
-        """The status that decides the verdict: --strict fails warnings and real skips."""
+        """What decides the verdict: --strict fails unwaived warnings and real skips."""
         tolerated = result.status in ("warn", "skip") and result.skip_reason != "not-applicable"
-        return "fail" if self.strict and tolerated else result.status
+        return "fail" if self.strict and tolerated and not result.waived else result.status
 
     @cached_property
     def verdict(self) -> Verdict:

@@ -12,6 +12,7 @@ ExpectedFrom = Literal["inventory", "playbook", "option", "profile", "peers", "m
 
 WORST_FIRST: tuple[Status, ...] = ("fail", "error", "warn", "skip", "pass")
 PREFLIGHT = "preflight"
+POSTFLIGHT = "postflight"
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +34,11 @@ class Finding:
     skip_reason: SkipReason | None = None
 
 
+@dataclass(frozen=True, slots=True)
+class Dispute(Finding):
+    """A finding about nodes that conflict with each other, where none is known to be at fault."""
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Result(Finding):
     """A finding of one check, in one stage, about one host or about the cluster as a whole."""
@@ -45,6 +51,7 @@ class Result(Finding):
     evidence: str | None = None
     explained_by: str | None = None  # the id of the result that is its likely cause
     undecided: bool = False  # it failed, but the fault may lie with another host
+    waived: bool = False  # the site has accepted it, which makes it a warning
 
     @property
     def id(self) -> str:
@@ -94,4 +101,5 @@ def result_of(
         cluster_wide=cluster_wide,
         test=test,
         evidence=evidence,
+        undecided=isinstance(finding, Dispute),
     )

@@ -16,3 +16,11 @@ class Target:
     password: str | None = field(default=None, repr=False)
     known_hosts: str | None = None
     timeout: float = 10.0
+
+
+@dataclass(frozen=True, slots=True)
+class Become:
+    """How to get root on a host, which is through sudo."""
+
+    enabled: bool = False
+    password: str | None = field(default=None, repr=False)

@@ -13,6 +13,7 @@ class Task:
     arguments: Variable
     conditions: tuple[Variable, ...]
     tags: frozenset[str]
+    become: bool = False
 
     def is_chosen(self, wanted: Set[str], unwanted: Set[str]) -> bool:
         """By --tags and --skip-tags, with Ansible's special tags."""

@@ -10,10 +10,10 @@ from fabverify.model.errors import InputError, Origin, suggestion
 from fabverify.model.resources import PLAYBOOKS
 from fabverify.playbook.plays import Play, Task
 
-MODULES = ("check", "nccl")
+MODULES = ("check", "command", "nccl")
 # gather_facts is a habit of Ansible's users, and means nothing here.
-_PLAY_KEYS = ("name", "hosts", "vars", "tags", "tasks", "gather_facts")
-_TASK_KEYS = ("name", "when", "tags", *MODULES)
+_PLAY_KEYS = ("name", "hosts", "vars", "tags", "tasks", "become", "gather_facts")
+_TASK_KEYS = ("name", "when", "tags", "become", *MODULES)
 
 
 def find_playbook(name: str) -> Path:
@@ -38,25 +38,32 @@ def _play(fields: dict[str, Variable], origin: Origin) -> Play:
     variables = fields["vars"].value if "vars" in fields else None
     if variables is not None and not isinstance(variables, Table):
         raise InputError(fields["vars"].origin, "vars must be a mapping")
-    tags = _tags(fields)
+    tags, become = _tags(fields), _become(fields, False)
     return Play(
         name=_name(fields, "play"),
         hosts=fields["hosts"],
         variables=layer_of(variables) if variables else {},
-        tasks=tuple(_task(*task, tags) for task in _tables(fields["tasks"], "task", _TASK_KEYS)),
+        tasks=tuple(
+            _task(*task, tags, become) for task in _tables(fields["tasks"], "task", _TASK_KEYS)
+        ),
     )
 
 
-def _task(fields: dict[str, Variable], origin: Origin, play_tags: frozenset[str]) -> Task:
+def _task(
+    fields: dict[str, Variable], origin: Origin, play_tags: frozenset[str], play_become: bool
+) -> Task:
     modules = [key for key in fields if key in MODULES]
     if len(modules) != 1:
-        raise InputError(origin, f"a task needs exactly one module: {' or '.join(MODULES)}")
+        raise InputError(origin, f"a task needs exactly one module: {', '.join(MODULES)}")
+    if modules == ["nccl"] and _become(fields, False):
+        raise InputError(fields["become"].origin, "a benchmark runs as the login user, as jobs do")
     return Task(
         name=_name(fields, modules[0]),
         module=modules[0],
         arguments=fields[modules[0]],
         conditions=tuple(_each(fields.get("when"))),
         tags=play_tags | _tags(fields),
+        become=modules != ["nccl"] and _become(fields, play_become),
     )
 
 
@@ -87,6 +94,14 @@ def _each(field: Variable | None) -> list[Variable]:
 
 def _name(fields: dict[str, Variable], default: str) -> str:
     return str(fields["name"].value or default) if "name" in fields else default
+
+
+def _become(fields: dict[str, Variable], default: bool) -> bool:
+    if "become" not in fields:
+        return default
+    if not isinstance(value := fields["become"].value, bool):
+        raise InputError(fields["become"].origin, "become must be true or false")
+    return value
 
 
 def _tags(fields: dict[str, Variable]) -> frozenset[str]:

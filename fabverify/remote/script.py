@@ -3,6 +3,7 @@
 It needs only sh and coreutils, writes no file, and ends its children when the connection goes.
 """
 
+import re
 import secrets
 import shlex
 from collections.abc import Sequence
@@ -10,6 +11,10 @@ from dataclasses import dataclass, field
 
 KILL_AFTER = 5  # seconds between SIGTERM and SIGKILL
 
+# From sysexits.h: a step that found itself short of privilege, and one that sudo would not start.
+DENIED, SUDO_REFUSED = 77, 78
+
+_SUDO_DEADLINE = 20
 _TIMED_OUT = (124, 137)  # from timeout(1), after SIGTERM and after SIGKILL
 
 # The script arrives on stdin, which csh and fish pass on to `sh -s` untouched. The braces make the
@@ -30,11 +35,32 @@ step() {
   printf '\n@MARKER@ end %s\n' "$?"
   reap
 }
-@STEPS@
+@SUDO@@STEPS@
 kill "$watchdog"
 printf '\n@MARKER@ done\n' >&2
 printf '\n@MARKER@ done\n'
 exit 0
+}
+"""
+
+# The password is in an unexported variable and goes to sudo through a builtin and a pipe, so it is
+# in no process's arguments or environment. It is tried once: a wrong one must not lock the account.
+# The login user cannot kill root's processes, so they get a deadline of their own.
+_SUDO = r"""unset password refusal
+password=@PASSWORD@
+root_step() {
+  if [ "$(id -u)" = 0 ]; then step "$@"; return; fi
+  if [ -z "${refusal+tried}" ]; then
+    said=$(printf '%s\n' "$password" | timeout -k @KILL_AFTER@ @DEADLINE@ @COMMAND@ true 2>&1) &&
+      refusal= || refusal=${said:-no answer}
+  fi
+  printf '\n@MARKER@ begin %s\n' "$1"
+  if [ -n "$refusal" ]; then printf '%s\n@MARKER@ end @REFUSED@\n' "$refusal"; return; fi
+  printf '%s\n' "$password" | timeout -k @KILL_AFTER@ "$2" \
+    @COMMAND@ timeout -k @KILL_AFTER@ "$2" sh -c "exec </dev/null; $3" &
+  wait "$!"
+  printf '\n@MARKER@ end %s\n' "$?"
+  reap
 }
 """
 
@@ -45,6 +71,7 @@ class Step:
     command: str
     deadline: float
     merge_stderr: bool = True
+    as_root: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,11 +89,22 @@ class Script:
     steps: Sequence[Step]
     # Random, so that nothing a node or its rc files print can pass for a frame.
     marker: str = field(default_factory=lambda: f"fabverify-{secrets.token_hex(8)}")
+    sudo_password: str | None = field(default=None, repr=False)
 
     @property
     def text(self) -> str:
-        frame = _TEMPLATE.replace("@MARKER@", self.marker).replace("@KILL_AFTER@", str(KILL_AFTER))
-        return frame.replace("@STEPS@", "\n".join(map(_call, self.steps)))
+        parts = {
+            "MARKER": self.marker,
+            "KILL_AFTER": str(KILL_AFTER),
+            "DEADLINE": str(_SUDO_DEADLINE),
+            "REFUSED": str(SUDO_REFUSED),
+            "PASSWORD": shlex.quote(self.sudo_password or ""),
+            "COMMAND": "sudo -S -p ''" if self.sudo_password else "sudo -n",
+            "STEPS": "\n".join(map(_call, self.steps)),
+        }
+        template = _TEMPLATE.replace("@SUDO@", _SUDO if self._sudo_seconds else "")
+        # In one pass, so that nothing in a password or a command is taken for a placeholder.
+        return re.sub(r"@([A-Z_]+)@", lambda match: parts[match[1]], template)
 
     @property
     def last_line(self) -> str:
@@ -75,11 +113,17 @@ class Script:
 
     @property
     def longest_silence(self) -> float:
-        return max(step.deadline for step in self.steps) + 2 * KILL_AFTER
+        return max(step.deadline for step in self.steps) + 2 * KILL_AFTER + self._sudo_seconds
 
     @property
     def deadline(self) -> float:
-        return sum(step.deadline + KILL_AFTER for step in self.steps) + KILL_AFTER
+        return (
+            sum(step.deadline + KILL_AFTER for step in self.steps) + KILL_AFTER + self._sudo_seconds
+        )
+
+    @property
+    def _sudo_seconds(self) -> float:
+        return _SUDO_DEADLINE if any(step.as_root for step in self.steps) else 0
 
     def replies(self, stdout: str) -> dict[str, Reply]:
         """The reply of each step that began."""
@@ -93,5 +137,7 @@ class Script:
 
 
 def _call(step: Step) -> str:
-    call = shlex.join(["step", step.name, f"{step.deadline:g}", step.command])
+    call = shlex.join(
+        ["root_step" if step.as_root else "step", step.name, f"{step.deadline:g}", step.command]
+    )
     return f"{call} 2>&1" if step.merge_stderr else call

@@ -22,17 +22,18 @@ class Transcript:
     stderr: str = ""
     seconds: float = 0.0
     trouble: Trouble | None = None
+    started: float = 0.0  # the controller's time of day, as the script was sent
 
 
 def read_transcript(session: Session, script: Script, max_bytes: int) -> Transcript:
-    began = time.monotonic()
+    began, started = time.monotonic(), time.time()
     streams = (bytearray(), bytearray())
     trouble = _drain(session, script, streams, max_bytes)
     stdout, stderr = (stream.decode(errors="replace") for stream in streams)
     stderr = stderr.replace(script.last_line, "")
     if not trouble and script.last_line not in stdout:
         trouble = _cut_off(stdout, stderr, script)
-    return Transcript(script.replies(stdout), stderr, time.monotonic() - began, trouble)
+    return Transcript(script.replies(stdout), stderr, time.monotonic() - began, trouble, started)
 
 
 def _drain(

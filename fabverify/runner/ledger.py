@@ -3,8 +3,11 @@
 import math
 from collections.abc import Iterable
 from dataclasses import replace
+from datetime import date
 
+from fabverify.checks.policy import under_policy
 from fabverify.diagnosis.culprits import culprits_of, link_causes
+from fabverify.facts.limits import Limit
 from fabverify.facts.node import NodeFacts
 from fabverify.model.benchmarks import Measurement
 from fabverify.model.plain import plain
@@ -24,7 +27,10 @@ class Ledger:
     def __init__(self, plan: Plan) -> None:
         self.redact = Redactor(plan.secrets)
         self.sidelined: dict[str, Finding] = {}  # who sits out all further benchmarks, and why
+        self.rank_memlocks: dict[str, Limit] = {}  # the lowest that a rank has had on each host
         self._plan = plan
+        self._settings = {name: node.settings for name, node in plan.nodes.items()}
+        self._today = date.today()
         self._results: dict[str, Result] = {}
         self._measurements: list[Measurement] = []
         self._facts: dict[str, object] = {}
@@ -34,12 +40,16 @@ class Ledger:
     def add(self, results: Iterable[Result]) -> None:
         """A check that runs twice on a host keeps its worse result."""
         for result in results:
-            cleaned = self._cleaned(result)
+            cleaned = self._cleaned(under_policy(result, self._settings, self._today))
             earlier = self._results.get(cleaned.id)
             self._results[cleaned.id] = worst([earlier, cleaned]) if earlier else cleaned
 
     def add_facts(self, host: str, facts: NodeFacts) -> None:
         self._facts[host] = plain(facts, self._clean)
+
+    def add_rank_memlock(self, host: str, limit: Limit) -> None:
+        lowest = self.rank_memlocks.get(host, limit)
+        self.rank_memlocks[host] = min(lowest, limit, key=lambda each: each.soft)
 
     def add_measurement(self, measurement: Measurement) -> None:
         self._measurements.append(replace(measurement, command=self.redact(measurement.command)))

@@ -1,6 +1,6 @@
 """What the user asked for."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 DEFAULT_FORKS = 32
@@ -22,3 +22,5 @@ class RunOptions:
     private_key: str | None = None
     timeout: float | None = None
     accept_new_host_keys: bool = False
+    become: bool = False
+    become_password: str | None = field(default=None, repr=False)

@@ -2,6 +2,7 @@
 
 import itertools
 import shutil
+from collections import Counter
 from datetime import datetime
 from pathlib import Path
 from urllib.parse import quote
@@ -25,6 +26,7 @@ class Output:
     def __init__(self, folder: Path | None, junit_copy: Path | None) -> None:
         self.folder = folder or _new_folder()
         self._junit_files = [*filter(None, [junit_copy]), self.folder / "junit.xml"]
+        self._folders: Counter[str] = Counter()
 
     def write_reports(self, record: RunRecord) -> None:
         """Tries every file before it raises, so that one bad path leaves no other one stale."""
@@ -46,6 +48,11 @@ class Output:
             shutil.rmtree(evidence, ignore_errors=True)
         if not evidence.exists():
             replace_file(evidence / _OURS, [])
+
+    def unused_folder(self, name: str) -> str:
+        """A name for a folder of evidence, so that a task's second run keeps the first one's."""
+        self._folders[name] += 1
+        return name if self._folders[name] == 1 else f"{name}-{self._folders[name]}"
 
     def save_evidence(
         self, kind: str, name: str, script: Script, transcript: Transcript, redact: Redactor

@@ -1,13 +1,15 @@
 """Resolves the playbook against the inventory, so that bad input is found before any login."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cache, partial
 
-from fabverify.checks.catalog import checks_matching
+from fabverify.checks.catalog import SITE, checks_matching, ids_matching, reference
 from fabverify.checks.check import Check
-from fabverify.documents.schema import validate
+from fabverify.checks.command import command_check
+from fabverify.documents.schema import AnySchema, validate
 from fabverify.documents.values import origin_within
 from fabverify.documents.variables import Variable, Variables
 from fabverify.inventory.listing import secrets_in
@@ -15,7 +17,7 @@ from fabverify.inventory.nodes import Node, ignored_ssh_arguments
 from fabverify.inventory.patterns import select
 from fabverify.inventory.store import HostVars
 from fabverify.model.errors import InputError, Origin, suggestion
-from fabverify.playbook.modules import Nccl
+from fabverify.playbook.modules import Command, Nccl
 from fabverify.playbook.plays import Play, Task
 from fabverify.playbook.reader import find_playbook, read_playbook
 from fabverify.runner.options import RunOptions
@@ -30,6 +32,7 @@ class PlannedTask:
     name: str
     action: tuple[Check, ...] | Stage
     hosts: tuple[str, ...]
+    becomes: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,12 +62,18 @@ def make_plan(options: RunOptions) -> Plan:
     for play in plays:
         hostvars = site.hostvars(play.variables)
         pattern = ",".join(_texts(play.hosts, hostvars[site.hosts[0]]))
-        nodes = site.nodes(hostvars, select(site.inventory, pattern, play.hosts.origin))
+        chosen = [task for task in play.tasks if task.is_chosen(options.tags, options.skip_tags)]
+        hosts = select(site.inventory, pattern, play.hosts.origin)
+        nodes = site.nodes(hostvars, hosts, may_become=any(task.become for task in chosen))
+        if any(task.become and task.module == "check" for task in chosen):
+            # The checks of a play share one survey.
+            nodes = [replace(node, become=replace(node.become, enabled=True)) for node in nodes]
         for node in nodes:
+            _refuse_unknown_checks(node, hostvars[node.name])
             secrets.update(secrets_in(hostvars[node.name]))
             notices |= dict.fromkeys(ignored_ssh_arguments(hostvars[node.name]))
         if nodes:
-            tasks = _tasks(play, [node.name for node in nodes], hostvars, options, tests)
+            tasks = _tasks(chosen, [node.name for node in nodes], hostvars, tests)
             planned.append(PlannedPlay(tuple(nodes), tuple(tasks)))
     if not planned:
         raise InputError(plays[0].hosts.origin, "no GPU node matches the plays' hosts and --limit")
@@ -78,16 +87,37 @@ def _refuse_unknown_tags(options: RunOptions, plays: Iterable[Play]) -> None:
         raise InputError(Origin("--tags"), f"no task has the tag {tag}{suggestion(tag, known)}")
 
 
+def _refuse_unknown_checks(node: Node, variables: Variables) -> None:
+    """A mistyped id would quietly change nothing."""
+    named = {
+        "fabverify_checks": tuple(node.settings.checks.severities),
+        "fabverify_waivers": tuple(waiver.check for waiver in node.settings.waivers),
+    }
+    for variable, ids in named.items():
+        if cause := _unknown_among(ids, are_globs=variable == "fabverify_waivers"):
+            raise InputError(variables.layer[variable].origin, f"{variable}: {cause}")
+
+
+@cache
+def _unknown_among(ids: tuple[str, ...], *, are_globs: bool) -> str | None:
+    if not are_globs and (globs := [each for each in ids if re.search(r"[*?[]", each)]):
+        return f"{globs[0]} is a glob; name each check"
+    # A site's own check may belong to another playbook than this run's.
+    built_in = [each for each in ids if not each.startswith(SITE)]
+    try:
+        ids_matching(built_in, (entry.id for entry in reference()))
+    except ValueError as error:
+        return str(error)
+    return None
+
+
 def _tasks(
-    play: Play,
+    tasks: Iterable[Task],
     hosts: Sequence[str],
     hostvars: HostVars,
-    options: RunOptions,
     tests: Counter[tuple[str, str]],
 ) -> Iterator[PlannedTask]:
-    for task in play.tasks:
-        if not task.is_chosen(options.tags, options.skip_tags):
-            continue
+    for task in tasks:
         chosen = [
             host
             for host in hosts
@@ -95,6 +125,8 @@ def _tasks(
         ]
         if task.module == "check":
             yield from _check_tasks(task, chosen, hostvars)
+        elif task.module == "command":
+            yield from _command_tasks(task, chosen, hostvars, tests)
         else:
             yield from _nccl_tasks(task, chosen, hostvars, tests)
 
@@ -112,9 +144,9 @@ def _check_tasks(task: Task, hosts: Sequence[str], hostvars: HostVars) -> Iterat
             raise InputError(task.arguments.origin, str(error)) from None
 
 
-def _nccl_tasks(
-    task: Task, hosts: Sequence[str], hostvars: HostVars, tests: Counter[tuple[str, str]]
-) -> Iterator[PlannedTask]:
+def _by_arguments(
+    schema: type[AnySchema], task: Task, hosts: Sequence[str], hostvars: HostVars
+) -> Iterator[tuple[AnySchema, list[str]]]:
     """Hosts for which the arguments come out differently run apart."""
     written = task.arguments
     locate = partial(origin_within, written.value, fallback=written.origin)
@@ -123,7 +155,27 @@ def _nccl_tasks(
         arguments = hostvars[host].render(written.value, written.origin)
         by_arguments.setdefault(repr(arguments), (arguments, []))[1].append(host)
     for arguments, alike in by_arguments.values():
-        benchmark = validate(Nccl, {} if arguments is None else arguments, locate)
+        yield validate(schema, {} if arguments is None else arguments, locate), alike
+
+
+def _command_tasks(
+    task: Task, hosts: Sequence[str], hostvars: HostVars, tests: Counter[tuple[str, str]]
+) -> Iterator[PlannedTask]:
+    slug = "-".join(re.findall(r"[a-z0-9]+", task.name.lower()))[:60] or "command"
+    tests[SITE, slug] += 1
+    repeat = tests[SITE, slug]
+    default_id = SITE + (slug if repeat == 1 else f"{slug}-{repeat}")
+    for command, alike in _by_arguments(Command, task, hosts, hostvars):
+        if command.as_job and task.become:
+            raise InputError(task.arguments.origin, "as_job and become exclude each other")
+        check = command_check(command.id or default_id, command, as_root=task.become)
+        yield PlannedTask(task.name, (check,), tuple(alike), task.become)
+
+
+def _nccl_tasks(
+    task: Task, hosts: Sequence[str], hostvars: HostVars, tests: Counter[tuple[str, str]]
+) -> Iterator[PlannedTask]:
+    for benchmark, alike in _by_arguments(Nccl, task, hosts, hostvars):
         tests[benchmark.scope, benchmark.label] += 1
         repeat = tests[benchmark.scope, benchmark.label]
         test = benchmark.label if repeat == 1 else f"{benchmark.label}-{repeat}"

@@ -1,19 +1,22 @@
 """Runs one benchmark stage, round by round."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from fabverify.diagnosis.planner import MAX_ROUNDS, next_round
 from fabverify.diagnosis.trials import Group, Trial
 from fabverify.facts.gpu import GPUS
+from fabverify.facts.limits import split_rank_limits
 from fabverify.facts.node import collection_script
 from fabverify.model.results import Finding
+from fabverify.remote.transcript import Transcript
 from fabverify.runner.fleet import Errand, Fleet
 from fabverify.runner.ledger import Ledger
 from fabverify.runner.plan import PlannedTask
 from fabverify.runner.survey import Surveyed
 from fabverify.stages.eligibility import changed_since_survey, lacking, not_applicable, unfit
 from fabverify.stages.judging import judge_job, script_for
-from fabverify.stages.mpirun import job_for
+from fabverify.stages.mpirun import Job, gpus_on, job_for
 from fabverify.stages.stage import Stage
 from fabverify.stages.verdicts import stage_report
 
@@ -89,7 +92,11 @@ class StageRun:
         title = self._task.name if number == 1 else f"{self._task.name}, round {number}"
         judged = {
             answer.label: judge_job(
-                self._stage, number, jobs[answer.label], answer.transcript, answer.evidence
+                self._stage,
+                number,
+                jobs[answer.label],
+                self._noting_limits(jobs[answer.label], answer.transcript),
+                answer.evidence,
             )
             for answer in self._fleet.launch(title, self._folder(number), errands)
         }
@@ -97,6 +104,15 @@ class StageRun:
         for trial, measurement in (judged[host] for host in jobs):
             self._trials.append(trial)
             self._ledger.add_measurement(measurement)
+
+    def _noting_limits(self, job: Job, transcript: Transcript) -> Transcript:
+        """Takes what the ranks said of their limits out of the job's output."""
+        limits, stderr = split_rank_limits(transcript.stderr)
+        hosts = [node.name for node in job.nodes for _ in range(gpus_on(node))]
+        for rank, host in enumerate(hosts):
+            if rank in limits:
+                self._ledger.add_rank_memlock(host, limits[rank])
+        return replace(transcript, stderr=stderr)
 
     def _folder(self, number: int) -> str:
         return f"{self._stage.name}-{self._stage.test}/round-{number}"

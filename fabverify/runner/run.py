@@ -10,6 +10,7 @@ from fabverify.inventory.nodes import Node
 from fabverify.model.errors import InputError
 from fabverify.model.record import RunRecord, Stop
 from fabverify.remote.pool import Pool
+from fabverify.runner.checking import run_checks
 from fabverify.runner.fleet import Fleet
 from fabverify.runner.ledger import Ledger
 from fabverify.runner.options import RunOptions
@@ -18,7 +19,7 @@ from fabverify.runner.plan import Plan, make_plan
 from fabverify.runner.progress import Progress
 from fabverify.runner.rounds import StageRun
 from fabverify.runner.signals import Interrupted, Signals
-from fabverify.runner.survey import Surveyed, run_checks, survey
+from fabverify.runner.survey import Surveyed, survey
 from fabverify.stages.stage import Stage
 
 _UNFINISHED = Stop("it is still running, or it was killed")
@@ -66,4 +67,7 @@ def _play(plan: Plan, fleet: Fleet, ledger: Ledger) -> None:
             if isinstance(task.action, Stage):
                 StageRun(task, task.action, nodes, fleet, ledger).run()
             else:
-                run_checks(task.action, (nodes[h] for h in task.hosts if h in nodes), ledger)
+                chosen = {host: nodes[host] for host in task.hosts if host in nodes}
+                if task.becomes:
+                    chosen = {host: node.as_root() for host, node in chosen.items()}
+                run_checks(task.name, task.action, chosen, fleet, ledger)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from fabverify.documents.values import Unsafe
 from fabverify.documents.variables import Layer, Variable
 from fabverify.hardware.platforms import platforms
 from fabverify.hardware.profiles import gpu_profiles
@@ -26,10 +27,12 @@ class Site:
         """As in Ansible, flags such as -u rank below everything, and -e above everything."""
         return HostVars(self.inventory, self.flags, {**play_variables, **self.extra_vars})
 
-    def nodes(self, hostvars: HostVars, among: Iterable[str]) -> list[Node]:
+    def nodes(
+        self, hostvars: HostVars, among: Iterable[str], *, may_become: bool = False
+    ) -> list[Node]:
         allowed = set(self.hosts)
         names = gpu_nodes(self.inventory, hostvars, (host for host in among if host in allowed))
-        nodes = [read_node(name, hostvars[name]) for name in names]
+        nodes = [read_node(name, hostvars[name], may_become=may_become) for name in names]
         for node in nodes:
             gpu_profiles(node.settings.gpu_profiles)  # a bad file is then found before any login
             if (platform := node.settings.platform) and platform not in platforms():
@@ -45,12 +48,15 @@ def read_site(options: RunOptions) -> Site:
     hosts = select(inventory, pattern, Origin("--limit"))
     if not hosts:
         raise InputError(Origin("--limit"), "it leaves no host")
+    password = options.become_password
     flags = {
         name: Variable(value, Origin(flag))
         for name, flag, value in (
             ("ansible_user", "--user", options.user),
             ("ansible_private_key_file", "--private-key", options.private_key),
             ("ansible_timeout", "--timeout", options.timeout),
+            ("ansible_become", "--become", options.become or None),
+            ("ansible_become_password", "--ask-become-pass", password and Unsafe(password)),
         )
         if value is not None
     }

@@ -6,6 +6,7 @@ from fabverify.facts.gpu import GPUS, GpuReport
 from fabverify.facts.node import parse_fact
 from fabverify.facts.probe import Unknown, known, need
 from fabverify.model.results import Finding, skipped
+from fabverify.remote.session import Trouble
 from fabverify.remote.transcript import Transcript
 from fabverify.stages.stage import Stage
 
@@ -32,11 +33,15 @@ def unfit(gpus: GpuReport | Unknown) -> Finding | None:
     return None
 
 
+def lost_in_run(trouble: Trouble) -> Finding:
+    return Finding("error", f"lost during the run: {trouble.message}", trouble.remedy)
+
+
 def changed_since_survey(node: Subject, second_look: Transcript) -> Finding | None:
     """A node that has become busy is a skip. One that has broken is news, and so an `error`."""
     gpus = parse_fact(GPUS, second_look.replies)
     if trouble := second_look.trouble:
-        return Finding("error", f"lost during the run: {trouble.message}", trouble.remedy)
+        return lost_in_run(trouble)
     if isinstance(gpus, Unknown):
         return Finding("error", f"since the run began, {gpus.unknown}", gpus.remedy)
     if len(gpus.gpus) < len(need(node.facts.gpus).gpus):

@@ -7,6 +7,7 @@ from itertools import groupby
 
 from fabverify.checks.check import Subject
 from fabverify.facts.job_shell import after_prologue, as_job
+from fabverify.facts.limits import rank_wrapper
 from fabverify.facts.probe import known, need
 from fabverify.playbook.modules import Nccl
 from fabverify.remote.script import KILL_AFTER
@@ -97,4 +98,5 @@ def _rank_command(benchmark: Nccl, node: Subject, gpus: int) -> str:
         "-c": 1,
     }
     binary = need(node.facts.nccl_tests)[benchmark.collective]
-    return as_job(node.settings, [binary, *(str(w) for flag in flags.items() for w in flag)], env)
+    arguments = [str(word) for flag in flags.items() for word in flag]
+    return as_job(node.settings, [*rank_wrapper(node.settings.root), binary, *arguments], env)

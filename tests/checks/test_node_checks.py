@@ -1,11 +1,9 @@
-import re
-
 import pytest
 
 from fabverify.checks.check import Check
 from fabverify.demo.node import Nic
+from tests.checks.bench import NICS, assert_problems, nics
 
-NICS = [f"mlx5_{index}" for index in range(8)]
 DECLARED = {
     "platform": "hgx-h100",
     "fabric": "ib",
@@ -16,22 +14,16 @@ PORT = "sys/class/infiniband/mlx5_4/ports/1"
 SMI = "usr/bin/nvidia-smi"
 
 
-def nics(**changes):
-    return tuple(Nic(name, **changes) if name == "mlx5_4" else Nic(name) for name in NICS)
-
-
 def smi(text, status):
     return {SMI: f'#!/bin/sh\necho "{text}"\nexit {status}\n'}
 
 
+def driver(version):
+    return {"driver": version, "driver_library": version, "fabric_manager": version}
+
+
 def conf(text):
     return {"nccl_conf": text}
-
-
-def assert_problems(found, patterns):
-    assert len(found) == len(patterns), found
-    for line, pattern in zip(found, patterns, strict=True):
-        assert re.match(pattern, line), found
 
 
 DECLARED_CASES = {
@@ -39,7 +31,7 @@ DECLARED_CASES = {
     "a GPU short": ({"gpus": 7}, ["fail gpu.count: 7 GPUs found, expected 8"]),
     "no GPU": ({"files": smi("No devices were found", 6)}, ["fail gpu.count: 0 GPUs.*No devices"]),
     "old driver": (
-        {"driver": "535.10", "driver_library": "535.10"},
+        driver("535.10"),
         ["fail gpu.driver: driver 535.10, expected >=550.90"],
     ),
     "driver not reloaded": ({"driver_library": "570.86"}, ["fail gpu.driver: .*does not match"]),
@@ -48,7 +40,7 @@ DECLARED_CASES = {
         ["fail gpu.driver: .*not loaded"],
     ),
     "/proc/driver hidden": ({"files": {"proc/driver": None}}, []),
-    "no nvidia-smi": ({"files": {SMI: None}}, ["error gpu.driver", "error gpu.count"]),
+    "no nvidia-smi": ({"files": {SMI: None}}, ["error gpu.driver"]),
     "port down": ({"nics": nics(up=False)}, ["fail rdma.link mlx5_4: port is DOWN"]),
     "half rate": (
         {"nics": nics(rate_gbps=200)},
@@ -62,10 +54,10 @@ DECLARED_CASES = {
     "unreadable rate": ({"files": {f"{PORT}/rate": ""}}, ["error rdma.link mlx5_4"]),
     "NIC missing": (
         {"files": {"sys/class/infiniband/mlx5_4": None}},
-        ["fail rdma.devices mlx5_4: missing"],
+        ["fail rdma.devices mlx5_4: missing", "warn gpudirect.affinity"],
     ),
     "no RDMA": ({"files": {"sys/class/infiniband": None}}, ["fail rdma.devices: no RDMA device"]),
-    "no sysfs": ({"files": {"sys": None}}, ["error rdma.devices", "error rdma.link"]),
+    "no sysfs": ({"files": {"sys": None}}, ["error rdma.devices"]),
     "no device node": (
         {"files": {"dev/infiniband/uverbs4": None}},
         ["fail rdma.devices mlx5_4: has no device node"],
@@ -88,7 +80,10 @@ DECLARED_CASES = {
     ),
     "no limits file": ({"files": {"proc/self": None}}, ["error limits.memlock"]),
     "IB disabled": (conf("NCCL_IB_DISABLE=1"), ["fail nccl.env NCCL_IB_DISABLE: '1' in /etc/nccl"]),
-    "lines that NCCL ignores": (conf("#NCCL_NET=Socket\nexport NCCL_IB_DISABLE=1\n"), []),
+    "lines that NCCL ignores": (
+        conf("#NCCL_NET=Socket\nexport NCCL_IB_DISABLE=1\n"),
+        ["warn nccl.env export NCCL_IB_DISABLE: .*is ignored"],
+    ),
     "the first duplicate wins": (conf("NCCL_IB_DISABLE=0\nNCCL_IB_DISABLE=1\n"), []),
     "the user's file wins": (
         {**conf("NCCL_NET=IB\n"), "files": {"home/ops/.nccl.conf": "NCCL_NET=socket\n"}},
@@ -111,7 +106,7 @@ DECLARED_CASES = {
     ),
     "a failing prologue": (
         {"settings": {"prologue": "false"}},
-        ["error rdma.devices", "error nccl.env: .*prologue failed", "warn nccl.tools"],
+        ["error rdma.devices: .*prologue failed", "warn nccl.tools"],
     ),
     "GPUDirect off": (conf("NCCL_NET_GDR_LEVEL=LOC"), ["warn nccl.env NCCL_NET_GDR_LEVEL"]),
     "all HCAs": (conf("NCCL_IB_HCA=mlx5"), []),
@@ -140,17 +135,17 @@ STORAGE_NIC = {
 PEER_CASES = {
     "a GPU short": ({"gpus": 7}, ["fail gpu.count"]),
     "odd driver": (
-        {"driver": "535.1", "driver_library": "535.1"},
+        driver("535.1"),
         ["warn gpu.driver: .*its peers"],
     ),
     "port down": ({"nics": nics(up=False)}, ["fail rdma.link mlx5_4"]),
     "half rate": ({"nics": nics(rate_gbps=200)}, ["fail rdma.link mlx5_4"]),
-    "NIC missing": ({"nics": nics()[:7]}, ["fail rdma.devices mlx5_7"]),
+    "NIC missing": ({"nics": nics()[:7]}, ["fail rdma.devices mlx5_7", "warn gpudirect.affinity"]),
     "other names": ({"nics": tuple(Nic(f"ibp{n}") for n in range(8))}, []),
     "an unused storage NIC": ({"files": STORAGE_NIC}, []),
     "MPICH": (
         {"files": {"usr/bin/mpirun": "#!/bin/sh\necho HYDRA build details:\n"}},
-        ["warn nccl.tools mpirun: .*not Open MPI"],
+        ["warn nccl.tools mpirun: .*not Open MPI", "warn nccl.versions MPI"],
     ),
 }
 

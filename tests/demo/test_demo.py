@@ -7,7 +7,8 @@ from tests.support import fabverify
 def test_a_healthy_cluster_raises_nothing(tmp_path):
     demo = fabverify("demo", "--healthy", output=tmp_path)
 
-    assert (demo.code, demo.problems, demo.results(None, "skip")) == (0, [], [])
+    assert (demo.code, demo.problems) == (0, [])
+    assert {r["skip_reason"] for r in demo.results(None, "skip")} == {"not-applicable"}
     assert demo.report["coverage"]["benchmarked"] == 8
     assert demo.report["simulated"]
     for report in ("junit.xml", "report.html"):
@@ -33,14 +34,47 @@ def test_every_default_fault_is_named_and_nobody_else(tmp_path):
     assert all(result["remedy"] for result in demo.problems)
 
 
-@pytest.mark.parametrize("kind", KINDS)
+# The faults that a node's own checks name, and the check that does.
+NAMED_BY = {
+    "xid": "gpu.xid",
+    "ecc": "gpu.memory",
+    "hot-gpu": "gpu.thermal",
+    "nvlink-down": "nvlink.links",
+    "fabric-manager": "nvlink.manager",
+    "no-peermem": "gpudirect.module",
+    "acs": "gpudirect.acs",
+    "slurmd-memlock": "limits.memlock",
+    "slow-nic": "rdma.pcie",
+    "mtu": "rdma.mtu",
+    "dirty-fibre": "rdma.signal",
+    "flapping": "load.rdma",
+    "old-firmware": "rdma.firmware",
+    "old-kernel": "host.kernel",
+    "nccl-typo": "nccl.env",
+}
+
+
+def test_node_faults_are_each_named_once_with_their_effects_under_them(tmp_path):
+    hosts = {kind: f"gpu{number:03}" for number, kind in enumerate(NAMED_BY, 1)}
+    faults = [f"--fault={kind}:{host}" for kind, host in hosts.items()]
+
+    demo = fabverify("demo", "--nodes", 20, *faults, output=tmp_path)
+
+    causes = sorted((*r["hosts"], r["check"]) for r in demo.problems if not r["explained_by"])
+    assert causes == [(hosts[kind], check) for kind, check in NAMED_BY.items()]
+
+
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind not in NAMED_BY])
 def test_each_kind_of_fault_is_found_on_its_node_alone(tmp_path, kind):
     demo = fabverify("demo", "--nodes", 4, "--fault", f"{kind}:gpu003", output=tmp_path)
 
     is_unseen = kind in ("busy", "unreachable")
     assert demo.report["exit_code"] == (3 if is_unseen else 1)
     assert demo.accused == ([] if is_unseen else ["gpu003"])
-    assert demo.hosts_with(None, "fail", "error", "warn", "skip") == ["gpu003"]
+    unusual = [
+        r for r in demo.results() if r["status"] != "pass" and r["skip_reason"] != "not-applicable"
+    ]
+    assert {host for result in unusual for host in result["hosts"]} == {"gpu003"}
 
 
 @pytest.mark.parametrize("nodes", [1, 2, 3])

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fabverify.facts.gpu import GPUS, parse_kernel_driver, parse_nvidia_smi
-from fabverify.facts.host import Limit, parse_memlock
+from fabverify.facts.limits import Limit, parse_limits
 from fabverify.facts.nccl_env import DeviceFilter, NcclSetting
 from fabverify.facts.node import parse_fact
 from fabverify.facts.probe import Unknown
@@ -69,7 +69,9 @@ def test_a_frame_cut_anywhere_has_no_status(length):
 def test_real_proc_files():
     version = "path\t" + captured("proc_driver_nvidia_version.txt")
     assert parse_kernel_driver(Reply(version, 0)) == "580.178.04"
-    assert parse_memlock(Reply(captured("proc_self_limits.txt"), 0)) == Limit(math.inf, math.inf)
+    assert parse_limits(Reply(captured("proc_self_limits.txt"), 0)).memlock == Limit(
+        math.inf, math.inf
+    )
 
 
 def test_real_soft_roce_sysfs():
@@ -78,7 +80,7 @@ def test_real_soft_roce_sysfs():
     [device] = parse_rdma(Reply("\n".join(lines), 0))
 
     assert (device.name, device.fabric) == ("rxe0", "roce")
-    assert device.ports == (Port(1, "ACTIVE", "LinkUp", "Ethernet", 10),)
+    assert device.ports == (Port(1, "ACTIVE", "LinkUp", "Ethernet", 10, 0),)
 
 
 @pytest.mark.parametrize(

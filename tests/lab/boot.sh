@@ -22,6 +22,7 @@ boot_host='
   hostname "$0"
   mount --bind "/run/lab/hosts/$0" /run/node
   mount --bind /run/node/class /sys/class
+  [ ! -d /sys/devices/system/cpu/cpufreq ] || mount -t tmpfs cpufreq /sys/devices/system/cpu/cpufreq
   mount --bind /run/node/driver /proc/driver
   mount --bind /run/node/nccl.conf /etc/nccl.conf
   mount -t tmpfs tmp /tmp

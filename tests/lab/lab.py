@@ -12,6 +12,8 @@ import sys
 import time
 from pathlib import Path
 
+from fabverify.demo import printouts
+from fabverify.demo.node import Nic, SimulatedNode
 from tests.support import DATA, REPOSITORY, Outcome
 
 HERE = Path(__file__).parent
@@ -20,6 +22,19 @@ COMPUTE_NICS = [f"mlx5_{number}" for number in (0, 3, 4, 5, 6, 9, 10, 11)]
 STORAGE_NICS = {"mlx5_1": "4: ACTIVE", "mlx5_2": "1: DOWN"}
 OPEN_MPI_5 = os.environ.get("FABVERIFY_LAB_OPENMPI5")
 OPS = 4242
+SUDO_PASSWORD = "open sesame '$(x)' {{ y }} @STEPS@"
+SUDOERS = """\
+Defaults secure_path=/run/node/bin:/usr/bin:/bin, timestamp_timeout=0, logfile=/run/node/sudo.log
+Defaults loglinelen=0
+ops gpu001 = (root) NOPASSWD: ALL
+ops gpu002 = (root) ALL
+"""
+PROGRAMS = {
+    "nvidia-smi": '[ "$1" = -q ] && set nvidia-smi.xml; exec cat "/run/node/$*"',
+    "ibv_devinfo": "exec cat /run/node/ibv_devinfo",
+    "dmesg": '[ "$(id -u)" = 0 ] && exec cat /run/node/dmesg\n'
+    "echo 'dmesg: read kernel buffer failed: Operation not permitted' >&2; exit 1",
+}
 
 SSHD_CONFIG = """\
 AuthorizedKeysFile /run/lab/authorized_keys
@@ -44,7 +59,16 @@ MCA_PARAMS = "pml = ob1\nbtl = tcp,self\nosc = ^ucx\nmpi_yield_when_idle = 1\n"
 
 
 def why_unavailable():
-    for program in ("/usr/sbin/sshd", "ssh", "/usr/bin/mpirun", "/usr/bin/mpicc", "ip", "tcsh"):
+    for program in (
+        "/usr/sbin/sshd",
+        "ssh",
+        "/usr/bin/mpirun",
+        "/usr/bin/mpicc",
+        "ip",
+        "tcsh",
+        "sudo",
+        "openssl",
+    ):
         if not shutil.which(program):
             return f"{program} is not installed"
     if os.geteuid() != 0:
@@ -66,11 +90,15 @@ def new_key(path, kind="ed25519"):
     return path.with_name(path.name + ".pub").read_text().strip()
 
 
-def eight_gpus():
+def eight_gpus(host):
     """The captured report of one H100, with that GPU repeated."""
     xml = (DATA / "node/nvidia-smi.xml").read_text()
     gpu = re.search(r"\t<gpu id.*</gpu>\n", xml, re.DOTALL)[0]
-    return xml.replace(gpu, "".join(gpu.replace(":00:06.0", f":1{n}:00.0") for n in range(8)))
+    copies = (
+        gpu.replace(":00:06.0", f":1{n}:00.0").replace("GPU-00000000", f"GPU-{host[3:]}0000{n}")
+        for n in range(8)
+    )
+    return xml.replace(gpu, "".join(copies))
 
 
 class Lab:
@@ -110,28 +138,34 @@ class Lab:
     def inside(self, *command):
         return ["nsenter", "-t", self._init, "-n", "-m", "-u", "-p", f"--wd={REPOSITORY}", *command]
 
-    def start(self, output, *arguments, env=None):
+    def start(self, output, *arguments, env=None, stdin=subprocess.DEVNULL):
         """Starts `fabverify run inventories/prod.yml`. It stays outside the PID namespace."""
         command = self.inside(sys.executable, "-m", "fabverify", "run", "inventories/prod.yml")
         command.remove("-p")
         return subprocess.Popen(
             [*command, "-o", output, *arguments],
             env={"PATH": os.environ["PATH"], "HOME": str(self.home), **(env or {})},
-            stdin=subprocess.DEVNULL,
+            stdin=stdin,
+            start_new_session=True,  # with no terminal, a prompt reads stdin
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
         )
 
-    def run(self, output, *arguments, env=None):
+    def run(self, output, *arguments, env=None, typed=""):
         # Not even root may raise the hard limit in a container, so prod.yml's is out of reach.
-        process = self.start(output, "-e", "fabverify_memlock=1MiB", *arguments, env=env)
-        text, _ = process.communicate(timeout=600)
+        process = self.start(
+            output, "-e", "fabverify_memlock=1MiB", *arguments, env=env, stdin=subprocess.PIPE
+        )
+        text, _ = process.communicate(f"{typed}\n", timeout=600)
         return Outcome(process.returncode, text, output)
 
-    def processes_of_ops(self):
-        ps = subprocess.run(self.inside("ps", "-u", "ops", "-o", "args="), capture_output=True)
+    def processes_of(self, user):
+        ps = subprocess.run(self.inside("ps", "-u", user, "-o", "args="), capture_output=True)
         return [line for line in ps.stdout.decode().splitlines() if "<defunct>" not in line]
+
+    def processes_of_ops(self):
+        return self.processes_of("ops")
 
     def wait_until(self, condition):
         deadline = time.monotonic() + 60
@@ -145,21 +179,29 @@ class Lab:
         write(self.folder / "ops/.ssh/known_hosts", lines)
         write(self.home / ".ssh/config", "")
         write(self.folder / "authorized_keys", self._authorized_keys)
-        xml = eight_gpus()
         for name in HOSTS:
-            self._reset_host(self.host(name), xml)
+            self._reset_host(self.host(name), eight_gpus(name))
 
     def _reset_host(self, host, xml):
-        for file in ("behaviour", "login.sh", "nccl.conf"):
+        for file in ("behaviour", "login.sh", "nccl.conf", "sudo.log"):
             write(host / file, "")
         write(host / "nvidia-smi.xml", xml)
-        write(host / "bin/nvidia-smi", "#!/bin/sh\nexec cat /run/node/nvidia-smi.xml\n", 0o755)
+        node = SimulatedNode(host.name, nics=tuple(map(Nic, COMPUTE_NICS)))
+        write(host / "nvlink -s", printouts.nvlink_status(node))
+        write(host / "nvlink -e", printouts.nvlink_errors(node))
+        write(host / "topo -m", printouts.topology(node))
+        write(host / "dmesg", printouts.dmesg(node))
+        write(host / "ibv_devinfo", printouts.ibv_devinfo(node))
+        for name, command in PROGRAMS.items():
+            write(host / "bin" / name, f"#!/bin/sh\n{command}\n", 0o755)
         version = (DATA / "node/proc_driver_nvidia_version.txt").read_text()
         write(host / "driver/nvidia/version", version)
         write(host / "class/net/bond0/operstate", "up\n")
         for number, nic in enumerate([*COMPUTE_NICS, *STORAGE_NICS]):
             port, is_compute = host / f"class/infiniband/{nic}/ports/1", nic in COMPUTE_NICS
             write(port / "state", STORAGE_NICS.get(nic, "4: ACTIVE") + "\n")
+            write(port / "sm_lid", "0x1\n")
+            write(port / "counters/link_downed", "0\n")
             write(port / "phys_state", "5: LinkUp\n")
             write(port / "link_layer", "InfiniBand\n" if is_compute else "Ethernet\n")
             write(port / "rate", "400 Gb/sec (4X NDR)\n" if is_compute else "100 Gb/sec (4X EDR)\n")
@@ -177,7 +219,10 @@ class Lab:
         addresses = "".join(f"10.77.0.{n} {host}\n" for n, host in enumerate(HOSTS, 1))
         write(folder / "etc/hosts", f"127.0.0.1 localhost\n{addresses}")
         write(folder / "etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files\n")
-        account = f"ops:*:{OPS}:{OPS}::/run/lab/ops:/bin/sh\n"
+        write(folder / "etc/sudoers", SUDOERS, 0o440)
+        hashed = subprocess.check_output(["openssl", "passwd", "-6", SUDO_PASSWORD], text=True)
+        write(folder / "etc/shadow", f"ops:{hashed.strip()}:20000:0:99999:7:::\n", 0o600)
+        account = f"ops:x:{OPS}:{OPS}::/run/lab/ops:/bin/sh\n"
         write(folder / "etc/passwd", Path("/etc/passwd").read_text() + account)
         subprocess.run(["chown", "-R", f"{OPS}:{OPS}", folder / "ops"], check=True)
 

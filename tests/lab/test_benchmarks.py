@@ -138,3 +138,13 @@ def test_a_busy_node_starts_no_test(lab, tmp_path):
     assert "2 of 3 nodes benchmarked" in run.text
     assert "in use by train.py" in run.text
     assert not run.junit_is_green
+
+
+def test_a_limit_that_only_ranks_started_from_another_node_have(lab, open_mpi, tmp_path):
+    lab.on_login("gpu002", 'case $SSH_CLIENT in "10.77.0.1 "*) ulimit -l 64 ;; esac')
+
+    run = lab.run(tmp_path, *TWO, "-t", "limits,pair,load", *open_mpi)
+
+    [failure] = run.problems
+    assert (failure["check"], failure["hosts"]) == ("load.memlock", ["gpu002"])
+    assert run.hosts_with("load.memlock", "pass") == ["gpu001"]

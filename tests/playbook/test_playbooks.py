@@ -82,6 +82,11 @@ def test_when_limit_and_variables_choose_hosts_and_arguments(tmp_path):
         ("nccl:\n      scope: node\n      max_size: big", "5: max_size: .*not a size"),
         ("nccl: {scope: node, max_size: 1M}", "3: min_size"),
         ("nccl: {scope: node, busbw: {low: 2, high: 1}}", "3: busbw: high is below low"),
+        ("command:", "3: cmd: must be set"),
+        ("command: {cmd: ls, pattern: '('}", "3: pattern: not a regular expression"),
+        ("command: {cmd: ls, id: gpu.count}", "3: id: "),
+        ("command: {cmd: ls, as_job: true}\n    become: true", "3: as_job and become"),
+        ("nccl: {scope: node}\n    become: true", "4: a benchmark runs as the login user"),
         ("check: gpu.*\n    when: missing == 1", "4: 'missing' is undefined"),
     ],
 )

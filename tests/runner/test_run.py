@@ -1,13 +1,12 @@
 """`fabverify run` as a user starts it, against `fabverify demo --serve`."""
 
 import json
-import subprocess
-import sys
 
 import paramiko
 import pytest
 import yaml
 
+from tests.runner.serving import served
 from tests.support import REPOSITORY, fabverify
 
 
@@ -15,15 +14,8 @@ from tests.support import REPOSITORY, fabverify
 def inventory(tmp_path_factory):
     """Four nodes, of which gpu004 is busy."""
     folder = tmp_path_factory.mktemp("served")
-    arguments = ["demo", "--nodes", "4", "--fault", "busy:gpu004", "--serve", folder]
-    command = [sys.executable, "-m", "fabverify", *arguments]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as demo:
-        try:
-            assert any(line.startswith("Ready") for line in demo.stdout)
-            yield folder / "inventory.yml"
-        finally:
-            demo.terminate()
-    assert (demo.returncode, list(folder.iterdir())) == (0, [])
+    with served(folder, "--nodes", "4", "--fault", "busy:gpu004") as path:
+        yield path
 
 
 @pytest.mark.parametrize(

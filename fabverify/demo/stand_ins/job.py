@@ -60,7 +60,7 @@ def play(members: Sequence[Member]) -> int:
             )
             return 3
         for member in members:
-            gdr = "/GDRDMA" if member.network == "IB" else ""
+            gdr = "/GDRDMA" if member.network == "IB" and member.node.has_peermem else ""
             member.log(f"Channel 00/0 : 0[0] -> 8[0] [send] via NET/{member.network}/0{gdr}")
     print(_HEADING, flush=True)
     while len(members) > 1 and any(member.node.hangs for member in members):

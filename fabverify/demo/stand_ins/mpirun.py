@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from itertools import groupby
 from pathlib import Path
 
-from fabverify.demo.stand_ins.job import play
+from fabverify.demo.stand_ins.job import Member, play
 from fabverify.demo.stand_ins.nccl_tests import UNDER_MPIRUN, member_from
 
 
@@ -25,18 +25,29 @@ def _programs(arguments: list[str]) -> Iterator[tuple[str, list[str]]]:
 
 
 def main(root: Path, arguments: list[str]) -> int:
-    members = []
+    members: list[Member] = []
     for host, command in _programs(arguments):
         if not (root.parent / host).is_dir():
             print(f"ssh: Could not resolve hostname {host}", file=sys.stderr)
             return 255
         path = os.environ["PATH"].replace(str(root), str(root.parent / host))
         env = {"PATH": path, "HOME": os.environ["HOME"], UNDER_MPIRUN: "1"}
+        env["OMPI_COMM_WORLD_RANK"] = str(sum(member.node.gpus for member in members))
         rank = subprocess.run(command, env=env, stdout=subprocess.PIPE, check=False)
         if rank.returncode:
             return rank.returncode
         members.append(member_from(*json.loads(rank.stdout.splitlines()[-1])))
+    if len(members) > 1:
+        for member in members:
+            _count_flaps(root.parent / member.node.name, member)
     return play(members)
+
+
+def _count_flaps(root: Path, member: Member) -> None:
+    for nic in member.node.nics:
+        if nic.flaps:
+            counter = root / f"sys/class/infiniband/{nic.name}/ports/1/counters/link_downed"
+            counter.write_text(f"{int(counter.read_text()) + 1}\n")
 
 
 if __name__ == "__main__":

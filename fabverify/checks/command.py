@@ -1,0 +1,68 @@
+"""Makes a check of a playbook's `command` task."""
+
+import shlex
+from collections.abc import Iterator
+
+from fabverify.checks.check import Check, Subject
+from fabverify.facts.job_shell import probe_as_job
+from fabverify.facts.probe import NOT_FOUND, Probe, number_in, succeeded
+from fabverify.model.results import Finding, Status
+from fabverify.model.text import excerpt
+from fabverify.playbook.modules import Command
+from fabverify.remote.script import Reply
+
+
+def command_check(check_id: str, command: Command, *, as_root: bool) -> Check:
+    # Its status is printed, so that none is taken for the frame's "timed out" or "denied".
+    script = f"export ROOT; sh -c {shlex.quote(command.cmd)}; printf '\\n%s' \"$?\""
+    probe = Probe(
+        "command",
+        "the command's output",
+        lambda settings: probe_as_job(settings, script) if command.as_job else script,
+        _own_reply,
+        lambda _: command.timeout,
+        wants_root=as_root,
+    )
+
+    def judge(node: Subject) -> Iterator[Finding]:
+        yield _judge(command, node.read(probe))
+
+    return Check(check_id, judge, probes=(probe,))
+
+
+def _own_reply(reply: Reply) -> Reply:
+    output, _, status = succeeded(reply).rpartition("\n")
+    return Reply(output, int(status))
+
+
+def _judge(command: Command, reply: Reply) -> Finding:
+    said = excerpt(reply.output) or "no output"
+    remedy = command.remedy or "Run the task's command on the node by hand."
+    if reply.status != command.rc:
+        status: Status = "error" if reply.status == NOT_FOUND else "fail"
+        return Finding(status, f"exit status {reply.status}, expected {command.rc}: {said}", remedy)
+    figure = reply.output
+    if command.pattern:
+        if not (match := command.pattern.search(reply.output)):
+            message = f"the output does not match {command.pattern.pattern!r}: {said}"
+            return Finding("fail", message, remedy)
+        figure = match[1] if match.groups() else match[0]
+    if command.min is None and command.max is None:
+        return Finding("pass", said)
+    if (value := number_in(figure)) is None:
+        return Finding("error", f"the output has no number: {said}", remedy)
+    message, is_right = " ".join(filter(None, (f"{value:g}", command.unit))), True
+    if command.min is not None and value < command.min:
+        message, is_right = f"{message}, expected at least {command.min:g}", False
+    if command.max is not None and value > command.max:
+        message, is_right = f"{message}, expected at most {command.max:g}", False
+    return Finding(
+        "pass" if is_right else "fail",
+        message,
+        None if is_right else remedy,
+        value=value,
+        low=command.min,
+        high=command.max,
+        unit=command.unit,
+        expected_from="playbook",
+    )

@@ -1,0 +1,68 @@
+# What each Xid means for a node. The failing codes are those that NVIDIA's health-validation
+# (docs/reference/checks/xid.md) or DCGM (modules/health/DcgmHealthWatch.cpp) treat as fatal.
+# Any other code warns. A site overrides these in fabverify_checks, under gpu.xid.
+
+off the bus:
+  severity: fail
+  remedy: Power-cycle the node. If it comes back, have the GPU or its board replaced.
+  codes: {79: the GPU fell off the bus, 54: its auxiliary power is not connected}
+
+memory:
+  severity: fail
+  remedy: Reset the GPU (`nvidia-smi -r`) or reboot. If it comes back, have the GPU replaced.
+  codes:
+    48: a double-bit ECC error
+    64: a row could not be remapped
+    95: an uncontained memory error
+    140: an unrecovered ECC error
+
+firmware:
+  severity: fail
+  remedy: Reset the GPU (`nvidia-smi -r`) or reboot. If it comes back, run nvidia-bug-report.sh.
+  codes:
+    46: the GPU stopped processing
+    62: its microcontroller halted
+    109: a context switch timed out
+    110: a security fault
+    119: its GSP firmware timed out
+    120: a GSP firmware error
+    136: link training failed
+    142: a hardware fault
+    143: it failed to start
+    151: a key rotation error
+    156: a resource was retired
+    158: a fatal timeout
+    159: a hardware fault
+
+NVLink:
+  severity: fail
+  remedy: Reset the GPUs or reboot. If it comes back, have the baseboard or bridge reseated.
+  codes: {74: an NVLink error, 155: an NVLink went down}
+
+NVLink 5:
+  severity: fail
+  only_if_fatal: true
+  remedy: Reset the GPUs or reboot. If it comes back, have the tray or baseboard reseated.
+  codes:
+    144: an NVLink error
+    145: an NVLink error
+    146: an NVLink error
+    147: an NVLink error
+    148: an NVLink error
+    149: an NVLink error
+    150: an NVLink error
+
+contained:
+  severity: warn
+  remedy: Reset the GPU when it is next idle, and watch for more.
+  codes: {63: a row is to be remapped, 92: many single-bit ECC errors, 94: a contained memory error}
+
+# Nearly always a bug in someone's program, or a job that was killed.
+application:
+  severity: ignore
+  remedy: If different programs cause it on this one GPU, run `dcgmi diag -r 3`.
+  codes:
+    13: a graphics engine exception
+    31: a memory page fault
+    43: a program's channel was reset
+    45: a program was stopped

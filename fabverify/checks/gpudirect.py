@@ -1,0 +1,145 @@
+"""GPUDirect: whether data can go straight from a GPU to its NIC, or to another GPU."""
+
+from collections.abc import Iterator
+from itertools import combinations
+
+from fabverify.checks.check import Subject, check
+from fabverify.checks.figures import nvlink_shape
+from fabverify.checks.gpu import is_virtual, working_gpus
+from fabverify.checks.rdma import compute_nics, present_nics
+from fabverify.facts.pci import PciDevice
+from fabverify.facts.probe import absent, known, need, shown
+from fabverify.facts.software import nccl_version
+from fabverify.model.hostlist import fold
+from fabverify.model.results import Finding
+from fabverify.model.versions import VersionRange
+
+_HAS_DMA_BUF = VersionRange(">=5.12")
+_MISSES_NVIDIA_PEERMEM = VersionRange("<2.23")
+_REDIRECTS = 0b1100  # ACS Control: P2P Request Redirect and P2P Completion Redirect
+
+Route = tuple[PciDevice, PciDevice]
+
+
+@check("gpudirect.module", "`/sys/module`, `/sys/kernel/mm/memory_peers`, the driver's version")
+def gpudirect_module(node: Subject) -> Iterator[Finding]:
+    """A peer-memory module is loaded, or DMA-BUF can stand in for it. Only a benchmark's log
+    proves that NCCL uses either.
+
+    Without one, all traffic is copied through host memory, at a fraction of the speed.
+    """
+    present_nics(node, "ib", "roce")
+    gpus, system = working_gpus(node), need(node.facts.system)
+    switch = (known(node.facts.nccl_env) or {}).get("NCCL_DMABUF_ENABLE")
+    is_switched_off = switch is not None and switch.value != "" and not switch.number
+    version = nccl_version(known(node.facts.libraries) or {})
+    is_missed = system.peer_memory == ("nvidia_peermem",) and _MISSES_NVIDIA_PEERMEM.admits(
+        version or "3"
+    )
+    if system.peer_memory and not is_missed:
+        yield Finding("pass", "a peer-memory module is loaded")
+    elif (
+        shown(system.has_open_gpu_driver, "which GPU driver it runs")
+        and _HAS_DMA_BUF.admits(shown(system.kernel, "its kernel"))
+        and not is_switched_off
+    ):
+        yield Finding("pass", "the open GPU driver and this kernel offer DMA-BUF")
+    elif is_missed:
+        message = (
+            f"NCCL {version} does not notice this nvidia_peermem, and DMA-BUF is not available"
+        )
+        yield Finding("warn", message, "Use NCCL 2.23 or later, or the open GPU driver.")
+    else:
+        yield Finding(
+            "fail" if nvlink_shape(gpus[0].model) else "warn",  # lesser GPUs may have no GPUDirect
+            "nvidia_peermem is not loaded, and DMA-BUF is not available",
+            "Run `modprobe nvidia_peermem`, and list it in /etc/modules-load.d.",
+        )
+
+
+def _places(node: Subject) -> tuple[dict[str, PciDevice], list[PciDevice]]:
+    """Where the GPUs, by name, and the compute NICs are in the PCI tree."""
+    gpus, pci = working_gpus(node), need(node.facts.pci)
+    placed = {gpu.name: pci[gpu.pci] for gpu in gpus if gpu.pci in pci}
+    shown(placed or None, "its GPUs in /sys/bus/pci")
+    nics = [nic for _, nic in compute_nics(node) if nic] if node.expected.uses_rdma else []
+    return placed, [pci[nic.pci] for nic in nics if nic.pci and nic.pci in pci]
+
+
+def _direct_routes(node: Subject) -> list[Route]:
+    """The pairs that talk over PCIe: a GPU and its NIC, and GPUs with no NVLink between them."""
+    if is_virtual(node) or any(gpu.has_c2c for gpu in working_gpus(node)):
+        raise absent(
+            "not-applicable", "virtual machines and Grace systems need their IOMMU and ACS"
+        )
+    gpus, nics = _places(node)
+    routes = [(gpu, nic) for gpu in gpus.values() for nic in nics if gpu.is_near(nic)]
+    if not nvlink_shape(working_gpus(node)[0].model):
+        routes += combinations(gpus.values(), 2)
+    if not routes:
+        raise absent("not-applicable", "no GPU talks directly to another device over PCIe")
+    return routes
+
+
+@check("gpudirect.acs", "the configuration space of PCI bridges, as root")
+def gpudirect_acs(node: Subject) -> Iterator[Finding]:
+    """On bare metal, no bridge between a GPU and its NIC or PCIe peer redirects their traffic.
+
+    ACS sends it up through the CPU, which slows it badly or makes it hang.
+    """
+    routes, controls = _direct_routes(node), need(node.facts.acs)
+
+    def redirecting(is_near: bool) -> list[str]:
+        bridges = {b for x, y in routes if x.is_near(y) == is_near for b in x.bridges_to(y)}
+        return sorted(b for b in bridges if shown(controls.get(b), "its PCI bridges") & _REDIRECTS)
+
+    in_switches, at_cpu = redirecting(True), redirecting(False)
+    if bridges := in_switches or at_cpu:
+        more = f" and {len(bridges) - 4} more" if len(bridges) > 4 else ""
+        yield Finding(
+            # Between root ports the traffic crosses the CPU anyway, and only some CPUs mind.
+            "fail" if in_switches else "warn",
+            f"ACS redirects peer traffic at {', '.join(bridges[:4])}{more}",
+            "Turn ACS off in the BIOS, or at every boot: `setpci -s BRIDGE ECAP_ACS+6.w=0`.",
+        )
+    else:
+        yield Finding("pass", "no bridge on a direct path redirects")
+
+
+@check("gpudirect.iommu", "`/sys/bus/pci`, `/proc/cmdline`")
+def gpudirect_iommu(node: Subject) -> Iterator[Finding]:
+    """On bare metal, the IOMMU is off or in passthrough for devices that talk directly.
+
+    Translation slows peer traffic, and on some CPUs makes collectives hang.
+    """
+    kinds = {device.iommu for route in _direct_routes(node) for device in route}
+    is_old_and_on = "" in kinds and not need(node.facts.system).asks_iommu_passthrough
+    if is_old_and_on or any(kind and kind.startswith("DMA") for kind in kinds):
+        remedy = "Boot with iommu=pt; if collectives still hang, intel_iommu=off or amd_iommu=off."
+        yield Finding("warn", "the IOMMU translates the GPUs' traffic", remedy)
+    else:
+        yield Finding("pass", f"the IOMMU is {'off' if kinds == {None} else 'in passthrough'}")
+
+
+@check("gpudirect.affinity", "`/sys/bus/pci`")
+def gpudirect_affinity(node: Subject) -> Iterator[Finding]:
+    """Where GPUs and NICs share PCIe switches, each GPU has a compute NIC on its own.
+
+    A GPU with none borrows a neighbour's, and halves both their bandwidths.
+    """
+    present_nics(node)
+    gpus, nics = _places(node)
+    pci, doubtful = need(node.facts.pci), node.expected.doubtful_nics  # rdma.link tells of these
+    nics += [
+        pci[d.pci] for d in need(node.facts.rdma) if d.name in doubtful and d.pci and d.pci in pci
+    ]
+    far = [name for name, gpu in gpus.items() if not any(map(gpu.is_near, nics))]
+    if len(far) == len(gpus):
+        raise absent("not-applicable", "no PCIe switch is seen to join a GPU and a compute NIC")
+    if not far:
+        yield Finding("pass", "every GPU has a compute NIC on its PCIe switch")
+    elif 2 * len(nics) <= len(gpus):
+        raise absent("not-applicable", "the node has fewer NICs than GPUs by design")
+    else:
+        remedy = "Look for a missing NIC with `lspci -tv`, or correct fabverify_rdma_devices."
+        yield Finding("warn", f"no compute NIC is near {fold(far)}", remedy)

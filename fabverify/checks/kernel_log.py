@@ -1,0 +1,75 @@
+"""Xids, SXids and other faults in the kernel's log."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from fabverify.checks.check import Subject, check
+from fabverify.checks.figures import xid_classes
+from fabverify.facts.kernel_log import Event, signs
+from fabverify.facts.probe import known, need
+from fabverify.model.results import WORST_FIRST, Finding, Status
+
+DMESG = "`dmesg`, as root where it is restricted"
+
+_FATAL = re.compile(r"(?<![\w-])fatal\b", re.IGNORECASE)
+_LOOK_UP = "Look the code up in NVIDIA's Xid catalogue; the evidence has the whole line."
+_RESET_SWITCHES = (
+    "Reboot, which resets the NVSwitches. If it comes back, have the baseboard seen to."
+)
+
+
+@check("gpu.xid", DMESG)
+def gpu_xid(node: Subject) -> Iterator[Finding]:
+    """The kernel has logged no Xid or SXid that tells of a hardware fault, since boot or within
+    `window_hours`. `codes` changes what a code means, as in `{94: fail, 119: ignore}`.
+
+    The driver reports faults here that no query shows afterwards.
+    """
+    hours = node.settings.checks.xid.window_hours
+    period = f"in the last {hours:g} h" if hours else "since boot"
+    return xid_findings(need(node.facts.kernel_log).within(hours), node, period)
+
+
+def xid_findings(events: Iterable[Event], node: Subject, period: str) -> Iterator[Finding]:
+    """The worst of each device, and the first of those: later ones are often its consequences."""
+    report = known(node.facts.gpus)
+    names = {gpu.pci.rpartition(".")[0]: gpu.name for gpu in (report.gpus if report else ())}
+    judged = [(e, _xid(e, node)) for e in events if e.kind in ("Xid", "SXid")]
+    faults = [(event, finding) for event, finding in judged if finding]
+    worst: dict[str, Finding] = {}
+    for event, finding in sorted(faults, key=lambda fault: WORST_FIRST.index(fault[1].status)):
+        worst.setdefault(names.get(event.device, event.device), finding)
+    for item, finding in worst.items():
+        yield replace(finding, message=f"{finding.message}, {period}", item=item)
+    if not worst:
+        yield Finding("pass", f"no Xid that tells of a fault {period}")
+
+
+def _xid(event: Event, node: Subject) -> Finding | None:
+    is_fatal = _FATAL.search(event.text) is not None
+    severity, meaning, remedy = "warn", "", _LOOK_UP
+    if event.kind == "SXid":
+        severity, remedy = "fail" if is_fatal else "warn", _RESET_SWITCHES
+        meaning = f" (a {'' if is_fatal else 'non-'}fatal NVSwitch error)"
+    elif kind := xid_classes().get(event.code):
+        severity = "warn" if kind.only_if_fatal and not is_fatal else kind.severity
+        meaning, remedy = f" ({kind.codes[event.code]})", kind.remedy
+    severity = node.settings.checks.xid.codes.get(event.code, severity)
+    status: Status = "fail" if severity == "fail" else "warn"
+    message = f"{event.kind} {event.code}{meaning}"
+    return None if severity == "ignore" else Finding(status, message, remedy)
+
+
+@check("host.kernel_log", DMESG)
+def host_kernel_log(node: Subject) -> Iterator[Finding]:
+    """The kernel has logged no PCIe, memory, CPU, NIC or disk fault since boot.
+
+    These come before the crash that ends a long job.
+    """
+    latest = {event.kind: event for event in need(node.facts.kernel_log).events}
+    found = [sign for sign in signs().values() if sign.name in latest]
+    for sign in found:
+        yield Finding("warn", f"logged: {latest[sign.name].text}", sign.remedy, sign.name)
+    if not found:
+        yield Finding("pass", "no hardware fault is logged")

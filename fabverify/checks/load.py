@@ -1,0 +1,104 @@
+"""What the benchmarks' load has brought out: each reading is taken again and compared."""
+
+from collections.abc import Iterator, Mapping
+
+from fabverify.checks.check import Subject, about, check
+from fabverify.checks.figures import error_counters
+from fabverify.checks.gpu import SMI, working_gpus
+from fabverify.checks.kernel_log import DMESG, xid_findings
+from fabverify.checks.limits import judge_memlock, wanted_memlock
+from fabverify.checks.nvlink import RETRAIN, linked_gpus
+from fabverify.checks.rdma import SYSFS, each_nic, where_jobs_run
+from fabverify.checks.rdma_ports import CLEAN
+from fabverify.facts.gpu import GPUS, Gpu
+from fabverify.facts.kernel_log import KERNEL_LOG
+from fabverify.facts.nvlink import NVLINK_ERRORS
+from fabverify.facts.ports import COUNTERS
+from fabverify.facts.probe import absent, need, shown
+from fabverify.facts.rdma import RdmaDevice
+from fabverify.model.results import POSTFLIGHT, Finding, worst
+
+Counts = Mapping[str, int]
+
+
+@check("load.rdma", f"the error counters in {SYSFS}, again", probes=(COUNTERS,), stage=POSTFLIGHT)
+def load_rdma(node: Subject) -> Iterator[Finding]:
+    """No compute NIC's error counters have grown during the run, beyond what is normal.
+
+    A link that flaps or corrupts under load can still reach its bandwidth on a lucky run.
+    """
+
+    def errors(nic: RdmaDevice) -> Finding:
+        before = shown(need(node.facts.counters).get(nic.name), "RDMA error counters")
+        remedy = "Stop and start the instance, to move it." if nic.fabric == "efa" else CLEAN
+        return _growth(before, node.read(COUNTERS).get(nic.name), remedy)
+
+    return each_nic(node, errors)
+
+
+@check("load.nvlink", "`nvidia-smi nvlink -e`, again", probes=(NVLINK_ERRORS,), stage=POSTFLIGHT)
+def load_nvlink(node: Subject) -> Iterator[Finding]:
+    """No GPU's NVLink error counters have grown during the run, beyond what is normal.
+
+    A marginal link shows only when it carries traffic.
+    """
+
+    def errors(gpu: Gpu) -> Finding:
+        before = shown(need(node.facts.nvlink_errors).get(gpu.name), "NVLink error counters")
+        return _growth(before, node.read(NVLINK_ERRORS).get(gpu.name), RETRAIN)
+
+    return (about(gpu.name, errors, gpu) for gpu in linked_gpus(node))
+
+
+@check("load.gpu", f"{SMI}, again", probes=(GPUS,), stage=POSTFLIGHT)
+def load_gpu(node: Subject) -> Iterator[Finding]:
+    """During the run no GPU was throttled by heat or the power brake, met an uncorrectable ECC
+    error or many PCIe replays, or was lost. Only recent drivers count the time throttled.
+
+    A GPU with poor cooling looks well at rest.
+    """
+    before, after = working_gpus(node), {gpu.pci: gpu.counters for gpu in node.read(GPUS).gpus}
+    remedy = "Check its cooling, power and seating; `dcgmi diag -r 3` looks deeper."
+    return (about(gpu.name, _growth, gpu.counters, after.get(gpu.pci), remedy) for gpu in before)
+
+
+def _growth(before: Counts, after: Counts | None, remedy: str) -> Finding:
+    if after is None:
+        return Finding("fail", "it vanished during the run", "Look in dmesg for it.")
+    findings = [Finding("pass", "no error counter grew beyond what is normal")]
+    judged = [
+        counter for name, counter in error_counters().items() if name in before.keys() & after
+    ]
+    for counter in shown(judged or None, "error counters of a known kind"):
+        old, new = before[counter.name], after[counter.name]
+        grown = new - old if new >= old else new  # a drop means that it was cleared meanwhile
+        if grown > counter.tolerated:
+            message = f"{counter.name} grew by {grown} during the run"
+            findings.append(
+                Finding(counter.on_growth, message, remedy, value=grown, high=counter.tolerated)
+            )
+    return worst(findings)
+
+
+@check("load.xid", f"{DMESG}, again", probes=(KERNEL_LOG,), stage=POSTFLIGHT)
+def load_xid(node: Subject) -> Iterator[Finding]:
+    """The kernel has logged no new Xid or SXid during the run.
+
+    It names the GPU behind a benchmark that hung or died.
+    """
+    earlier = set(need(node.facts.kernel_log).events)
+    events = [event for event in node.read(KERNEL_LOG).events if event not in earlier]
+    return xid_findings(events, node, "during the run")
+
+
+@check("load.memlock", "`/proc/self/limits` in a benchmark's rank", stage=POSTFLIGHT)
+def load_memlock(node: Subject) -> Iterator[Finding]:
+    """The ranks that the launcher started could pin as much memory as `limits.memlock` asks.
+
+    A rank inherits its limit from the launcher's daemon, which a login may never show.
+    """
+    wanted_memlock(node)
+    if node.rank_memlock is None:
+        raise absent("not-applicable", "no benchmark rank ran on the node")
+    remedy = "Raise it for what starts the ranks: sshd between nodes, slurmd, or the container."
+    yield judge_memlock(node, node.rank_memlock, f" in a rank{where_jobs_run(node)}", remedy)

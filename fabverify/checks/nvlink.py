@@ -1,0 +1,208 @@
+"""NVLink: the links, the NVSwitch fabric and its services."""
+
+from collections.abc import Iterator, Sequence
+
+from fabverify.checks.check import Subject, about, check
+from fabverify.checks.figures import error_counters, nvlink_shape
+from fabverify.checks.gpu import SMI, working_gpus
+from fabverify.checks.peers import NOTHING_TO_COMPARE
+from fabverify.facts.gpu import Gpu
+from fabverify.facts.probe import absent, known, need, shown
+from fabverify.model.hostlist import fold
+from fabverify.model.results import Finding, skipped
+
+RETRAIN = "Reset the GPUs or reboot. If it stays, have the baseboard or bridge reseated."
+
+_NO_NVLINK = "the GPUs are not joined by NVLink"
+_RESTART_MANAGER = (
+    "Stop nvidia-fabricmanager, reset the GPUs (`nvidia-smi -r`) and start it again, in that "
+    "order; /var/log/fabricmanager.log says why it failed."
+)
+
+
+def linked_gpus(node: Subject) -> Sequence[Gpu]:
+    """The node's GPUs, provided that they have NVLink or should have."""
+    gpus = working_gpus(node)
+    is_lone = len(gpus) == 1 and not gpus[0].nvlink_domain
+    if is_lone or not (nvlink_shape(gpus[0].model) or any(need(node.facts.nvlinks).values())):
+        raise absent("not-applicable", _NO_NVLINK)
+    return gpus
+
+
+def _is_cut_off_by_host(node: Subject, gpus: Sequence[Gpu]) -> bool:
+    """A cloud that lets out part of a baseboard may turn NVLink off."""
+    is_slice = gpus[0].is_virtual and len(gpus) < 8 and not gpus[0].has_c2c
+    return is_slice and not any(need(node.facts.nvlinks).values())
+
+
+@check("nvlink.links", "`nvidia-smi nvlink -s`")
+def nvlink_links(node: Subject) -> Iterator[Finding]:
+    """Each GPU has all its NVLinks up at full speed. PCIe cards, which leave links unused, are
+    compared with the node's other GPUs.
+
+    One lost link slows every collective in the node, or sends it over PCIe.
+    """
+    gpus = linked_gpus(node)
+    if _is_cut_off_by_host(node, gpus):
+        remedy = "Ask the provider whether this part of a server should have NVLink."
+        yield Finding("warn", "no NVLink is up in this virtual machine", remedy)
+    else:
+        yield from (about(gpu.name, _links, gpu, node) for gpu in gpus)
+
+
+def _links(gpu: Gpu, node: Subject) -> Finding:
+    links, shape = need(node.facts.nvlinks), nvlink_shape(gpu.model)
+    if gpu.mig == "Enabled":
+        return skipped("not-applicable", "MIG turns NVLink off")
+    if gpu.name not in links:
+        return Finding("error", "nvidia-smi lists no NVLink for it", "Run `nvidia-smi nvlink -s`.")
+    own, wanted = links[gpu.name], shape.links if shape else max(map(len, links.values()))
+    speed = shape.speed if shape else max(max(each, default=0) for each in links.values())
+    if len(own) < wanted:
+        # A PCIe card with no link at all may simply have no bridge.
+        return Finding(
+            "fail" if shape or own else "warn",
+            f"{len(own)} links are up, expected {wanted}",
+            RETRAIN,
+            value=len(own),
+            low=wanted,
+            unit="links",
+            expected_from="profile" if shape else "peers",
+        )
+    if min(own) < speed:
+        message = f"a link runs at {min(own):g} GB/s, expected {speed:g}"
+        return Finding("fail", message, RETRAIN, value=min(own), low=speed, unit="GB/s")
+    message = f"{len(own)} links at {min(own):g} GB/s{'' if shape else NOTHING_TO_COMPARE}"
+    return Finding("pass", message, value=len(own), low=wanted, unit="links")
+
+
+@check("nvlink.topology", "`nvidia-smi topo -m`")
+def nvlink_topology(node: Subject) -> Iterator[Finding]:
+    """On a baseboard, every GPU reaches every other over NVLink.
+
+    Links can be up while the switches route nothing, and NCCL then quietly uses PCIe.
+    """
+    gpus = linked_gpus(node)
+    is_divided = any(gpu.mig == "Enabled" for gpu in gpus)
+    if not nvlink_shape(gpus[0].model) or is_divided or _is_cut_off_by_host(node, gpus):
+        raise absent("not-applicable", "the GPUs are not all meant to be joined by NVLink")
+    gaps = {
+        gpu: sum(path != "X" and not path.startswith("NV") for path in paths)
+        for gpu, paths in need(node.facts.topology).items()
+    }
+    if most := max(gaps.values()):
+        cut_off = fold(gpu for gpu, count in gaps.items() if count == most)
+        yield Finding("fail", f"{cut_off} cannot reach all other GPUs over NVLink", RETRAIN)
+    else:
+        yield Finding("pass", "every GPU reaches every other over NVLink")
+
+
+@check("nvlink.errors", "`nvidia-smi nvlink -e`")
+def nvlink_errors(node: Subject) -> Iterator[Finding]:
+    """No NVLink has had to be retrained since the driver was loaded.
+
+    A link that recovers stalls traffic each time, and tends to fail for good.
+    """
+
+    def errors(gpu: Gpu) -> Finding:
+        counts = shown(need(node.facts.nvlink_errors).get(gpu.name), "NVLink error counters")
+        for name, counter in error_counters().items():
+            if counter.is_telling and (count := counts.get(name)):
+                return Finding("warn", f"{name}: {count} since the driver was loaded", RETRAIN)
+        return Finding("pass", "no link has had to recover")
+
+    return (about(gpu.name, errors, gpu) for gpu in linked_gpus(node))
+
+
+@check("nvlink.fabric", SMI)
+def nvlink_fabric(node: Subject) -> Iterator[Finding]:
+    """Each GPU has joined the NVSwitch fabric, and the fabric is healthy. Hopper and later say.
+
+    Until then CUDA fails with "system not yet initialized", while nvidia-smi looks normal.
+    """
+    gpus = [gpu for gpu in working_gpus(node) if gpu.fabric.state]
+    if not gpus:
+        raise absent("not-applicable", "the GPUs report no NVSwitch fabric")
+    remedy = _RESTART_MANAGER
+    if gpus[0].has_c2c:
+        remedy = "Check the NVLink switch trays and this tray's partition, then reset the GPUs."
+    outside = [g for g in gpus if (g.fabric.state, g.fabric.status) != ("Completed", "Success")]
+    if outside:
+        said = ", ".join(filter(None, (outside[0].fabric.state, outside[0].fabric.status)))
+        names = fold(gpu.name for gpu in outside)
+        yield Finding("fail", f"{names} not in the fabric: {said}", remedy)
+    elif degraded := fold(gpu.name for gpu in gpus if gpu.fabric.is_degraded):
+        yield Finding("fail", f"the fabric is degraded at {degraded}", remedy)
+    else:
+        yield Finding("pass", "every GPU has joined a healthy fabric")
+
+
+@check("nvlink.manager", "`/proc`, `nv-fabricmanager --version`, `/sys/bus/pci`")
+def nvlink_manager(node: Subject) -> Iterator[Finding]:
+    """Where the node has NVSwitches of its own, Fabric Manager runs, at the driver's version.
+
+    At any other version it refuses to start, and no CUDA program runs.
+    """
+    gpus, daemons = working_gpus(node), need(node.facts.daemons)
+    sees_switches = any(device.is_nvswitch for device in (known(node.facts.pci) or {}).values())
+    # Blackwell's switches are not on the PCI bus. In a guest, they may be the host's to manage.
+    owns_switches = sees_switches or (gpus[0].fabric.state and not gpus[0].is_virtual)
+    if not daemons.runs_fabric_manager:
+        if gpus[0].has_c2c or not owns_switches:
+            raise absent("not-applicable", "the node has no NVSwitch of its own to manage")
+        shown(daemons.are_visible or None, "the host's processes")
+    version, driver = daemons.fabric_manager_version, need(node.facts.gpus).driver_version
+    state = "running" if daemons.runs_fabric_manager else "not running"
+    if version and version != driver:
+        yield Finding(
+            "warn" if daemons.runs_fabric_manager else "fail",  # it fails at its next start
+            f"Fabric Manager {version} is {state}, and the driver is {driver}",
+            "Install the nvidia-fabricmanager package of the driver's exact version, and reboot.",
+        )
+    elif daemons.runs_fabric_manager:
+        yield Finding("pass", f"Fabric Manager is running, version {version or 'unknown'}")
+    else:
+        yield Finding("fail", "Fabric Manager is not running", _RESTART_MANAGER)
+
+
+@check("nvlink.domain", f"{SMI}, `/proc`, `/etc/nvidia-imex`, `/dev/nvidia-caps-imex-channels`")
+def nvlink_domain(node: Subject) -> Iterator[Finding]:
+    """Where NVLink spans nodes, a tray's GPUs are in one domain, the domain has the platform's
+    size, and IMEX runs and has a channel.
+
+    Otherwise traffic between trays takes the network, at a fraction of the speed.
+    """
+    domains = {gpu.nvlink_domain for gpu in working_gpus(node)}
+    if domains == {None}:
+        raise absent("not-applicable", "NVLink does not span nodes")
+    if len(domains) > 1:
+        remedy = "Put all the tray's GPUs in one NVLink partition, and reset them."
+        yield Finding("fail", "its GPUs are in different NVLink domains", remedy, "domain")
+    else:
+        yield Finding("pass", f"all GPUs are in {domains.pop()}", item="domain")
+    yield about("size", _domain_size, node)
+    yield about("IMEX", _imex, node)
+
+
+def _domain_size(node: Subject) -> Finding:
+    size = shown(need(node.facts.daemons).imex_nodes or None, "IMEX's list of nodes")
+    platform = node.expected.platform
+    wanted = platform.nvlink_nodes if platform else None
+    if wanted and size < wanted:
+        message = f"IMEX lists {size} nodes, expected {wanted}"
+        remedy = "List every tray of the rack in /etc/nvidia-imex/nodes_config.cfg."
+        return Finding("warn", message, remedy, None, size, wanted, None, "nodes", "profile")
+    message = f"IMEX lists {size} nodes{'' if wanted else NOTHING_TO_COMPARE}"
+    return Finding("pass", message, value=size, low=wanted, unit="nodes")
+
+
+def _imex(node: Subject) -> Finding:
+    """It only warns, since Slurm and Kubernetes can set IMEX up for each job."""
+    daemons = need(node.facts.daemons)
+    if not daemons.runs_imex:
+        shown(daemons.are_visible or None, "the host's processes")
+        return Finding("warn", "not running", "Run `systemctl enable --now nvidia-imex`.")
+    if not daemons.has_imex_channel:
+        remedy = "Load the nvidia module with NVreg_CreateImexChannel0=1."
+        return Finding("warn", "running, but there is no channel", remedy)
+    return Finding("pass", "running, with a channel")

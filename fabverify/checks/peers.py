@@ -1,0 +1,86 @@
+"""What like nodes should agree on, and how one that differs is judged."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from statistics import median
+
+from fabverify.facts.node import NodeFacts
+from fabverify.facts.probe import known
+from fabverify.model.results import Dispute, Finding, Status
+
+FEWEST_PEERS = 3
+NOT_VERIFIED = " (consistent with its peers, not verified)"
+NOTHING_TO_COMPARE = " (nothing declared to compare with)"
+
+Trait = tuple[str, str]  # what is compared, and a node's value for it
+
+
+@dataclass(frozen=True, slots=True)
+class Peers:
+    votes: Mapping[str, Counter[str]]  # for each trait, how many like nodes have each value
+    holders: Mapping[Trait, list[str]]  # for each identity, the nodes that claim it
+    clock: float  # how far the cluster's time is ahead of the controller's
+
+    def compare(self, trait: str, value: str, remedy: str, odd: Status = "warn") -> Finding:
+        return against_votes(self.votes.get(trait, Counter()), trait, value, remedy, odd)
+
+    def split_on(self, trait: str, remedy: str) -> Finding | None:
+        return _split(self.votes.get(trait, Counter()), trait, remedy, "warn")
+
+
+def against_votes(
+    votes: Counter[str], trait: str, value: str, remedy: str, odd: Status = "warn"
+) -> Finding:
+    if split := _split(votes, trait, remedy, odd):
+        return split
+    usual = max(votes, key=votes.__getitem__, default=value)
+    if value != usual:
+        others = "its peers have" if votes.total() > 1 else "the others in the node have"
+        return Finding(odd, f"{trait} is {value}, {others} {usual}", remedy, expected_from="peers")
+    if votes.total() >= FEWEST_PEERS:
+        return Finding("pass", f"{trait} is {value}{NOT_VERIFIED}", expected_from="peers")
+    return Finding("pass", f"{trait} is {value}{NOTHING_TO_COMPARE}")
+
+
+def _split(votes: Counter[str], trait: str, remedy: str, status: Status) -> Finding | None:
+    """With no majority every node gets the same finding, and none is accused."""
+    if len(votes) < 2 or 2 * max(votes.values()) > votes.total():
+        return None
+    camps = sorted(votes.items(), key=lambda camp: (-camp[1], camp[0]))
+    listed = "; ".join(f"{value} on {count}" for value, count in camps[:4])
+    return Dispute(status, f"the nodes are split on {trait}: {listed}", remedy)
+
+
+def votes_of(nodes: Iterable[Iterable[Trait]]) -> dict[str, Counter[str]]:
+    """A node has one vote on each trait, for the value that most of its devices have."""
+    votes: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for traits in nodes:
+        rarest_first = reversed(Counter(traits).most_common())
+        for trait, value in dict(pair for pair, _ in rarest_first).items():
+            votes[trait][value] += 1
+    return dict(votes)
+
+
+def identities_of(facts: NodeFacts) -> Iterator[Trait]:
+    """What no two nodes may share."""
+    if hostname := known(facts.hostname):
+        yield "host name", hostname.partition(".")[0]  # as NCCL and nccl-tests cut it
+    if report := known(facts.gpus):
+        yield from (("GPU UUID", gpu.uuid) for gpu in report.gpus if gpu.uuid)
+    yield from (("GUID", device.guid) for device in known(facts.rdma) or () if device.guid)
+
+
+def holders_of(nodes: Mapping[str, NodeFacts]) -> dict[Trait, list[str]]:
+    holders: defaultdict[Trait, list[str]] = defaultdict(list)
+    for name, facts in nodes.items():
+        for identity in set(identities_of(facts)):
+            holders[identity].append(name)
+    return dict(holders)
+
+
+def cluster_clock(nodes: Iterable[NodeFacts]) -> float:
+    """It may be the controller whose clock is wrong."""
+    clocks = filter(None, (known(facts.clock) for facts in nodes))
+    offsets = [clock.ahead for clock in clocks if clock.ahead is not None]
+    return median(offsets) if len(offsets) >= FEWEST_PEERS else 0

@@ -1,0 +1,116 @@
+"""RoCE: the address that NCCL will use, and the treatment that its packets will get."""
+
+from collections.abc import Iterator
+
+from fabverify.checks.check import Subject, check
+from fabverify.checks.rdma import SYSFS, each_nic, while_up
+from fabverify.checks.traits import listed, nic_traits
+from fabverify.facts.probe import known, need, shown
+from fabverify.facts.rdma import RdmaDevice
+from fabverify.facts.roce import RocePort
+from fabverify.facts.software import nccl_version
+from fabverify.model.results import Finding
+from fabverify.model.versions import VersionRange
+
+_TAKES_GID_0 = VersionRange("<2.21")  # later versions search for a routable GID
+
+
+def _port(node: Subject, nic: RdmaDevice) -> RocePort:
+    return shown(need(node.facts.roce).get(while_up(nic).name), "its RoCE ports")
+
+
+def _dscp(node: Subject, nic: RdmaDevice) -> int:
+    """What NCCL's packets carry. The low two bits of a traffic class are ECN's."""
+    forced, asked = (
+        _port(node, nic).forced_traffic_class,
+        need(node.facts.nccl_env).get("NCCL_IB_TC"),
+    )
+    return (forced if forced is not None else max(asked.number, 0) if asked else 0) >> 2
+
+
+def _priority(node: Subject, nic: RdmaDevice) -> int:
+    qos, dscp = (known(node.facts.qos) or {}).get(nic.name), _dscp(node, nic)
+    if qos and qos.trust != "dscp":
+        level = need(node.facts.nccl_env).get("NCCL_IB_SL")
+        return level.number & 7 if level else 0
+    return qos.priority_of_dscp.get(dscp, dscp >> 3) if qos else dscp >> 3
+
+
+@check("roce.gid", f"the GID tables in {SYSFS}")
+def roce_gid(node: Subject) -> Iterator[Finding]:
+    """The GID at NCCL_IB_GID_INDEX, or else one that NCCL will find, is RoCE v2 with an IP address.
+
+    With any other, jobs connect and then time out on their first transfer across a router.
+    """
+    return each_nic(node, lambda nic: _gid(node, nic), "roce")
+
+
+def _gid(node: Subject, nic: RdmaDevice) -> Finding:
+    gids = _port(node, nic).gids
+    shown(gids or None, "its GID tables")
+    good = [gid.index for gid in gids if gid.is_routable]
+    setting = need(node.facts.nccl_env).get("NCCL_IB_GID_INDEX")
+    index = setting.number if setting and setting.value and setting.number >= 0 else None
+    if not good:
+        is_empty = index is not None and all(gid.index != index for gid in gids)
+        message = "it has no RoCE v2 GID with an IP address"
+        # Link-local GIDs do work within one Ethernet segment.
+        return Finding("fail" if is_empty else "warn", message, "Give its interface an address.")
+    remedy = f"Set NCCL_IB_GID_INDEX={good[0]}; from NCCL 2.21 on, leave it unset."
+    if index is None:
+        version = nccl_version(known(node.facts.libraries) or {})
+        if version and _TAKES_GID_0.admits(version) and 0 not in good:
+            return Finding("warn", f"NCCL {version} takes GID 0, which is not routable", remedy)
+        return Finding("pass", f"GID {good[0]} is RoCE v2 with an IP address")
+    if index not in good:
+        message = f"NCCL_IB_GID_INDEX is {index}, which is no RoCE v2 GID with an IP address"
+        return Finding("fail", message, remedy)
+    return Finding("pass", f"GID {index} is RoCE v2 with an IP address")
+
+
+@check("roce.qos", f"`mlnx_qos`, the traffic class in {SYSFS}, NCCL_IB_TC")
+def roce_qos(node: Subject) -> Iterator[Finding]:
+    """NCCL's packets carry the site's `dscp` and land on a priority with PFC, and all NICs agree on
+    trust mode and PFC. PFC that is off everywhere passes, unless `lossless` is true.
+
+    Traffic outside the lossless class works in a test of two nodes, and collapses under load.
+    """
+    return each_nic(node, lambda nic: _qos(node, nic), "roce")
+
+
+def _qos(node: Subject, nic: RdmaDevice) -> Finding:
+    wanted, dscp = node.settings.checks.qos, _dscp(node, nic)
+    if wanted.dscp not in (None, dscp):
+        remedy = f"Set NCCL_IB_TC={(wanted.dscp or 0) * 4 + 2}, and any class forced in sysfs."
+        message = f"NCCL sends DSCP {dscp}, expected {wanted.dscp}"
+        return Finding("fail", message, remedy, expected_from="inventory")
+    qos = shown(need(node.facts.qos).get(nic.name), "its NICs' QoS")
+    priority = _priority(node, nic)
+    is_meant_lossless = bool(qos.pfc_priorities) if wanted.lossless is None else wanted.lossless
+    if is_meant_lossless and priority not in qos.pfc_priorities:
+        return Finding(
+            "fail" if wanted.lossless else "warn",
+            f"NCCL's traffic (DSCP {dscp}, trust {qos.trust}) has priority {priority}, "
+            f"but PFC is on for {listed(qos.pfc_priorities)}",
+            "Set NCCL_IB_TC to the lossless class, or correct `mlnx_qos --trust dscp --pfc`.",
+        )
+    remedy = "Apply the same `mlnx_qos --trust --pfc` on every NIC, at every boot."
+    summary = shown(nic_traits(node.facts, nic)["QoS"], "its NICs' QoS")
+    return node.expected.peers.compare("QoS", summary, remedy, odd="fail")
+
+
+@check("roce.ecn", "`/sys/class/net/*/ecn`")
+def roce_ecn(node: Subject) -> Iterator[Finding]:
+    """Each NIC sends and obeys congestion notices on NCCL's priority.
+
+    Without them congestion ends in pause storms or in loss.
+    """
+
+    def ecn(nic: RdmaDevice) -> Finding:
+        enabled, priority = shown(_port(node, nic).ecn_priorities, "ECN"), _priority(node, nic)
+        if priority in enabled:
+            return Finding("pass", f"ECN is on for priority {priority}")
+        remedy = f"Write 1 to ecn/roce_np/enable/{priority} and its roce_rp twin in /sys/class/net."
+        return Finding("warn", f"ECN is off for priority {priority}, which NCCL uses", remedy)
+
+    return each_nic(node, ecn, "roce")

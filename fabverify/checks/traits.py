@@ -1,0 +1,101 @@
+"""The values on which like nodes are compared. The checks and the vote both take them from here."""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+from fabverify.checks.peers import Trait
+from fabverify.facts.gpu import Gpu, GpuReport
+from fabverify.facts.node import NodeFacts
+from fabverify.facts.probe import known
+from fabverify.facts.rdma import RdmaDevice
+from fabverify.facts.software import nccl_version
+from fabverify.model.units import MIB
+
+# Ranks that differ in one of these hang, or fail to connect.
+_COLLECTIVE_SETTINGS = (
+    "NCCL_ALGO",
+    "NCCL_PROTO",
+    "NCCL_BUFFSIZE",
+    "NCCL_NVLS_ENABLE",
+    "NCCL_MIN_NCHANNELS",
+    "NCCL_MAX_NCHANNELS",
+    "NCCL_COLLNET_ENABLE",
+)
+
+
+def traits_of(facts: NodeFacts, nics: Iterable[RdmaDevice]) -> Iterator[Trait]:
+    report = known(facts.gpus)
+    tables = [host_traits(facts), software_traits(facts)]
+    tables += [gpu_traits(gpu) for gpu in (report.gpus if report else ())]
+    tables += [nic_traits(facts, nic) for nic in nics]
+    for table in tables:
+        yield from ((trait, value) for trait, value in table.items() if value)
+
+
+def host_traits(facts: NodeFacts) -> Mapping[str, str | None]:
+    report, system = known(facts.gpus), known(facts.system)
+    traits: dict[str, str | None] = {}
+    if report:
+        traits |= {
+            "GPU count": _figure(len(report.gpus)),
+            "driver": report.driver_version,
+            cuda_trait(report): report.cuda_version,
+        }
+    if system:
+        traits |= {
+            "kernel": system.kernel,
+            "distribution": system.distribution,
+            "CPU count": _figure(system.cpus),
+            "memory": str(system.memory // MIB) if system.memory else None,
+            "governor": ",".join(system.governors) or None,
+            "RDMA driver": system.rdma_stack or "the kernel's own",
+        }
+    return traits
+
+
+def cuda_trait(report: GpuReport) -> str:
+    return f"CUDA under driver {report.driver_version}"
+
+
+def software_traits(facts: NodeFacts) -> Mapping[str, str | None]:
+    mpirun, size, env = known(facts.mpirun), known(facts.nccl_tests_size), known(facts.nccl_env)
+    tuning = " ".join(f"{n}={env[n].value}" for n in _COLLECTIVE_SETTINGS if env and n in env)
+    return {
+        "NCCL": nccl_version(known(facts.libraries) or {}),
+        "MPI": mpirun.version if mpirun else None,
+        "nccl-tests": f"a build of {size} bytes" if size else None,
+        "NCCL tuning": None if env is None else tuning or "the default",
+    }
+
+
+def vbios_trait(gpu: Gpu) -> str:
+    return f"VBIOS of board {gpu.board}" if gpu.board else "VBIOS"
+
+
+def gpu_traits(gpu: Gpu) -> Mapping[str, str | None]:
+    return {
+        vbios_trait(gpu): gpu.vbios,
+        "PCIe width": _figure(gpu.pcie.width, "x{:g}"),
+        "best PCIe generation": _figure(gpu.pcie.max_generation),
+    }
+
+
+def firmware_trait(nic: RdmaDevice) -> str:
+    return f"firmware of board {nic.board}" if nic.board else "firmware"
+
+
+def nic_traits(facts: NodeFacts, nic: RdmaDevice) -> Mapping[str, str | None]:
+    roce, qos = (known(facts.roce) or {}).get(nic.name), (known(facts.qos) or {}).get(nic.name)
+    mtu = (known(facts.mtus) or {}).get(nic.name) or (roce.mtu if roce else None)
+    return {
+        firmware_trait(nic): nic.firmware,
+        "MTU": _figure(mtu) if nic.port.active else None,
+        "QoS": f"trust {qos.trust}, PFC on {listed(qos.pfc_priorities)}" if qos else None,
+    }
+
+
+def listed(priorities: Iterable[int]) -> str:
+    return ",".join(map(str, priorities)) or "no priority"
+
+
+def _figure(value: float | None, form: str = "{:g}") -> str | None:
+    return form.format(value) if value else None

@@ -1,0 +1,51 @@
+"""fabverify checks"""
+
+import textwrap
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option, echo
+
+from fabverify.model.errors import InputError, Origin
+
+if TYPE_CHECKING:
+    from fabverify.checks.catalog import Entry
+
+_INTRODUCTION = """# Check reference
+
+`fabverify checks --markdown` writes this page. "As a job" means after the prologue and inside the
+command prefix. [checks.md](checks.md) says where expected values come from."""
+
+
+def checks(
+    patterns: Annotated[
+        list[str] | None, Argument(metavar="[ID]...", help="Only these, such as 'gpu.*'.")
+    ] = None,
+    markdown: Annotated[bool, Option("--markdown", help="Print the reference page.")] = False,
+) -> None:
+    """List the checks, with what each reads and why it matters."""
+    from fabverify.checks.catalog import ids_matching, reference
+
+    entries = reference()
+    try:
+        chosen = ids_matching(patterns or ["*"], (entry.id for entry in entries))
+    except ValueError as error:
+        raise InputError(Origin("ID"), str(error)) from None
+    render = _page if markdown else _listing
+    echo("\n".join(render([entry for entry in entries if entry.id in chosen])))
+
+
+def _listing(entries: Sequence["Entry"]) -> Iterator[str]:
+    for entry in entries:
+        yield entry.id
+        for text in (entry.holds, f"Why: {entry.matters}", f"Reads: {entry.reads}"):
+            yield textwrap.fill(text, 100, initial_indent="    ", subsequent_indent="    ")
+
+
+def _page(entries: Sequence["Entry"]) -> Iterator[str]:
+    yield _INTRODUCTION
+    for subject, alike in groupby(entries, lambda entry: entry.id.partition(".")[0]):
+        yield f"\n## {subject}\n\n| Check | What must hold | Why | Reads |\n|---|---|---|---|"
+        for entry in alike:
+            yield f"| `{entry.id}` | {entry.holds} | {entry.matters} | {entry.reads} |"

@@ -1,0 +1,160 @@
+"""The health of one GPU, from its element in nvidia-smi's XML. Tags vary with the driver."""
+
+import re
+from dataclasses import dataclass
+from xml.etree.ElementTree import Element
+
+from fabverify.facts.probe import number_in
+from fabverify.model.text import excerpt
+
+_NO_VALUE = re.compile(r"N/A|Not Supported|Unknown Error|Insufficient Perm|Requested func|^$")
+
+
+@dataclass(frozen=True, slots=True)
+class Memory:
+    ecc: str | None
+    uncorrectable: int  # since the driver was loaded
+    retired_pages: int
+    is_repair_pending: bool
+    is_beyond_repair: bool
+    recovery_action: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Thermals:
+    celsius: float | None
+    headroom: float | None  # degrees left to the highest operating temperature, of core or memory
+    slowdowns: tuple[str, ...] | None  # the active reasons for lowered clocks
+    power_limit: float | None
+    default_power_limit: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class PcieLink:
+    width: float | None
+    max_width: float | None
+    generation: float | None
+    max_generation: float | None  # that both the GPU and its slot can do
+    is_working: bool  # at rest, a GPU lowers the generation to save power
+
+
+@dataclass(frozen=True, slots=True)
+class FabricState:
+    """The GPU's registration with the NVSwitch fabric. Hopper and later report it."""
+
+    state: str | None
+    status: str | None
+    is_degraded: bool
+
+
+def text_at(element: Element, path: str) -> str:
+    return excerpt(element.findtext(path, ""))
+
+
+def value_at(element: Element, *paths: str) -> str | None:
+    """The first of these that has a value."""
+    texts = (text_at(element, path) for path in paths)
+    return next((text for text in texts if not _NO_VALUE.search(text)), None)
+
+
+def _number_at(element: Element, *paths: str) -> float | None:
+    return number_in(value_at(element, *paths))
+
+
+def _any_yes(element: Element, *paths: str) -> bool:
+    return any(text_at(element, path) == "Yes" for path in paths)
+
+
+def memory_of(gpu: Element) -> Memory:
+    volatile = [e for e in gpu.findall("ecc_errors/volatile/*") if "uncorrectable" in e.tag]
+    volatile += gpu.findall("ecc_errors/volatile/double_bit/total")
+    retired = gpu.findall("retired_pages/*/retired_count")
+    action = value_at(gpu, "gpu_recovery_action")
+    if _any_yes(gpu, "*/reset_required", "*/drain_and_reset_recommended"):
+        action = "Reset"
+    return Memory(
+        ecc=value_at(gpu, "ecc_mode/current_ecc"),
+        uncorrectable=int(sum(number_in(counter.text) or 0 for counter in volatile)),
+        retired_pages=int(sum(number_in(counter.text) or 0 for counter in retired)),
+        is_repair_pending=_any_yes(
+            gpu,
+            "remapped_rows/remapped_row_pending",
+            "retired_pages/pending_retirement",
+            "retired_pages/pending_blacklist",
+            "ecc_errors/channel_repair_pending",
+            "ecc_errors/tpc_repair_pending",
+        ),
+        is_beyond_repair=_any_yes(
+            gpu,
+            "remapped_rows/remapped_row_failure",
+            "ecc_errors/aggregate/sram_threshold_exceeded",
+            "ecc_errors/unrepairable_memory",
+        ),
+        recovery_action=None if action == "None" else action,
+    )
+
+
+def thermals_of(gpu: Element) -> Thermals:
+    def margin(reading: str, limit: str) -> float | None:
+        now, most = (_number_at(gpu, f"temperature/{tag}") for tag in (reading, limit))
+        return None if now is None or not most else most - now
+
+    margins = (
+        _number_at(gpu, "temperature/gpu_temp_tlimit"),  # from Ada on, a margin and not a limit
+        margin("gpu_temp", "gpu_temp_max_gpu_threshold"),
+        margin("memory_temp", "gpu_temp_max_mem_threshold"),
+    )
+    return Thermals(
+        celsius=_number_at(gpu, "temperature/gpu_temp"),
+        headroom=min((each for each in margins if each is not None), default=None),
+        slowdowns=_slowdowns(gpu),
+        power_limit=_number_at(
+            gpu, "gpu_power_readings/current_power_limit", "power_readings/enforced_power_limit"
+        ),
+        default_power_limit=_number_at(
+            gpu, "gpu_power_readings/default_power_limit", "power_readings/default_power_limit"
+        ),
+    )
+
+
+def _slowdowns(gpu: Element) -> tuple[str, ...] | None:
+    reasons = gpu.findall("clocks_event_reasons/*") + gpu.findall("clocks_throttle_reasons/*")
+    states = {reason.tag.partition("_reason_")[2]: reason.text for reason in reasons}
+    if not {"Active", "Not Active"} & set(states.values()):
+        return None
+    return tuple(reason for reason, state in states.items() if state == "Active")
+
+
+def pcie_of(gpu: Element) -> PcieLink:
+    link = "pci/pci_gpu_link_info"
+    return PcieLink(
+        width=_number_at(gpu, f"{link}/link_widths/current_link_width"),
+        max_width=_number_at(gpu, f"{link}/link_widths/max_link_width"),
+        generation=_number_at(gpu, f"{link}/pcie_gen/current_link_gen"),
+        max_generation=_number_at(gpu, f"{link}/pcie_gen/max_link_gen"),
+        is_working=value_at(gpu, "performance_state") == "P0"
+        and "gpu_idle" not in (_slowdowns(gpu) or ()),
+    )
+
+
+def counters_of(gpu: Element) -> dict[str, int]:
+    """What the driver adds up, and so still shows when the load that caused it is over."""
+    slowed = "clocks_event_reasons_counters/clocks_event_reasons_counters"
+    counts = {
+        "uncorrectable ECC errors": memory_of(gpu).uncorrectable,
+        "PCIe replays": _number_at(gpu, "pci/replay_counter"),
+        "time under the power brake (us)": _number_at(gpu, f"{slowed}_hw_power_brake"),
+        "time too hot (us)": _number_at(gpu, f"{slowed}_hw_therm_slowdown"),
+        "time over its operating temperature (us)": _number_at(gpu, f"{slowed}_sw_therm_slowdown"),
+    }
+    return {name: int(count) for name, count in counts.items() if count is not None}
+
+
+def fabric_of(gpu: Element) -> FabricState:
+    return FabricState(
+        state=value_at(gpu, "fabric/state"),
+        status=value_at(gpu, "fabric/status"),
+        is_degraded=value_at(gpu, "fabric/health/summary") not in (None, "Healthy")
+        or value_at(gpu, "fabric/health/bandwidth") == "Degraded"
+        or value_at(gpu, "fabric/health/route_unhealthy") == "True",
+    )

@@ -1,0 +1,58 @@
+"""NVLink, from `nvidia-smi nvlink` and `nvidia-smi topo -m`. GPUs are named as in GPU3."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping
+
+from fabverify.facts.probe import Probe, number_in, succeeded
+from fabverify.model.text import printable
+from fabverify.remote.script import Reply
+
+Counters = Mapping[str, Mapping[str, int]]  # by device, then by counter
+
+
+def _link_lines(reply: Reply) -> Iterator[tuple[str, list[str]]]:
+    """Each GPU, and what is said of each of its links."""
+    _, *parts = re.split(r"^GPU (\d+):.*", reply.output, flags=re.MULTILINE)
+    if not parts:  # it exits with an error after listing a GPU that has no NVLink
+        succeeded(reply)
+    for index, block in zip(parts[::2], parts[1::2], strict=True):
+        yield f"GPU{index}", re.findall(r"^\s*Link \d+: (.*)", block, re.MULTILINE)
+
+
+def parse_nvlinks(reply: Reply) -> Mapping[str, tuple[float, ...]]:
+    """The GB/s of each active link."""
+    return {gpu: tuple(filter(None, map(number_in, links))) for gpu, links in _link_lines(reply)}
+
+
+def parse_nvlink_errors(reply: Reply) -> Counters:
+    """Summed over a GPU's links."""
+    totals: dict[str, Counter[str]] = {}
+    for gpu, lines in _link_lines(reply):
+        for name, count in re.findall(r"^(.+): +(\d+)\s*$", "\n".join(lines), re.MULTILINE):
+            totals.setdefault(gpu, Counter())[name] += int(count)
+    return totals
+
+
+def parse_topology(reply: Reply) -> Mapping[str, tuple[str, ...]]:
+    """Each GPU's path to every GPU in order: X for itself, NV18, PIX, SYS and so on."""
+    rows = [line.split() for line in printable(succeeded(reply)).splitlines()]
+    rows = [row for row in rows if row and re.fullmatch(r"GPU\d+", row[0]) and "X" in row]
+    if not rows or any(len(row) <= len(rows) for row in rows):
+        raise ValueError("it has no whole matrix")
+    return {row[0]: tuple(row[1 : len(rows) + 1]) for row in rows}
+
+
+NVLINKS = Probe(
+    "nvlinks", "nvidia-smi nvlink -s", lambda _: "exec nvidia-smi nvlink -s", parse_nvlinks, 60
+)
+NVLINK_ERRORS = Probe(
+    "nvlink_errors",
+    "nvidia-smi nvlink -e",
+    lambda _: "exec nvidia-smi nvlink -e",
+    parse_nvlink_errors,
+    60,
+)
+TOPOLOGY = Probe(
+    "topology", "nvidia-smi topo -m", lambda _: "exec nvidia-smi topo -m", parse_topology, 60
+)

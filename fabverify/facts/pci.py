@@ -1,0 +1,113 @@
+"""The PCI tree above GPUs and NICs, from sysfs: who is near whom, link widths, IOMMU and ACS."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from fabverify.facts.probe import SHOW, Probe, number_in, tagged_lines
+from fabverify.remote.script import DENIED, Reply
+
+# `cd -P` follows a link with no process started.
+_DEVICES = r"""for device in "$ROOT"/sys/bus/pci/devices/*; do
+  { read -r class <"$device/class" && read -r vendor <"$device/vendor"; } 2>/dev/null || continue
+  case $vendor:$class in 0x10de:0x03* | 0x10de:0x0680* | *:0x02* | *:0x0c06*) ;; *) continue ;; esac
+  cd -P "$device" || continue
+  printf 'device\t%s\n' "$PWD"
+  show class vendor current_link_speed current_link_width max_link_speed max_link_width \
+    ../max_link_speed ../max_link_width iommu_group/type
+  for link in physfn iommu_group; do if [ -e "$link" ]; then printf '%s\t\n' "$link"; fi; done
+  if cd -P ./driver 2>/dev/null; then printf 'driver\t%s\n' "${PWD##*/}"; fi
+done"""
+
+# Walks each bridge's extended capabilities to number 0xd, whose second word has ACS Control in its
+# upper half. Only root is shown more than the first 64 bytes of configuration space.
+_ACS = rf"""for bridge in "$ROOT"/sys/bus/pci/devices/*; do
+  read -r class 2>/dev/null <"$bridge/class" || continue
+  case $class in 0x0604*) ;; *) continue ;; esac
+  set -- $(od -An -v -tx4 -j64 "$bridge/config" 2>/dev/null)
+  [ "$#" -gt 0 ] || exit {DENIED}
+  offset=256 control=0 hops=0
+  while [ "$offset" -ge 256 ] && [ $((offset / 4 - 14)) -le "$#" ] && [ "$hops" -lt 99 ]; do
+    eval "header=0x\${{$((offset / 4 - 15))}} body=0x\${{$((offset / 4 - 14))}}"
+    if [ $((header & 0xffff)) = 13 ]; then control=$((body >> 16)); break; fi
+    offset=$((header >> 20 & 0xffc)) hops=$((hops + 1))
+  done
+  printf '%s\t%s\n' "${{bridge##*/}}" "$control"
+done"""
+
+_ADDRESS = re.compile(r"[0-9a-f]{4,}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
+_NVIDIA = "0x10de"
+
+
+@dataclass(frozen=True, slots=True)
+class Link:
+    gigatransfers: float
+    lanes: float
+
+    @property
+    def gbps(self) -> float:
+        return self.gigatransfers * self.lanes * (0.8 if self.gigatransfers < 8 else 128 / 130)
+
+    def __str__(self) -> str:
+        return f"x{self.lanes:g} at {self.gigatransfers:g} GT/s"
+
+
+@dataclass(frozen=True, slots=True)
+class PciDevice:
+    address: str
+    bridges: tuple[str, ...]  # from the root port down
+    is_gpu: bool
+    is_nvswitch: bool
+    driver: str | None
+    link: Link | None  # a virtual function has none of its own
+    own_best: Link | None
+    slot_best: Link | None
+    iommu: str | None  # the kind of its IOMMU domain: "" if the kernel is too old to say
+
+    def shared_bridges(self, other: "PciDevice") -> int:
+        return len(set(self.bridges) & set(other.bridges))
+
+    def is_near(self, other: "PciDevice") -> bool:
+        """Behind one PCIe switch, which NCCL calls PIX or PXB."""
+        return self.shared_bridges(other) > 0
+
+    def bridges_to(self, other: "PciDevice") -> list[str]:
+        return sorted(set(self.bridges) ^ set(other.bridges))
+
+
+def parse_pci(reply: Reply) -> Mapping[str, PciDevice]:
+    blocks: list[dict[str, str]] = []
+    for tag, value in tagged_lines(reply):
+        if tag == "device":
+            blocks.append({})
+        blocks[-1][tag] = value
+    return {device.address: device for device in map(_device, blocks)}
+
+
+def _device(files: Mapping[str, str]) -> PciDevice:
+    def link(prefix: str) -> Link | None:
+        speed, lanes = (number_in(files.get(f"{prefix}_link_{x}")) for x in ("speed", "width"))
+        return Link(speed, lanes) if speed and lanes and "physfn" not in files else None
+
+    *bridges, address = filter(_ADDRESS.fullmatch, files["device"].split("/"))
+    is_nvidia = files["vendor"] == _NVIDIA
+    return PciDevice(
+        address=address,
+        bridges=tuple(bridges),
+        is_gpu=is_nvidia and files["class"].startswith("0x03"),
+        is_nvswitch=is_nvidia and files["class"].startswith("0x0680"),
+        driver=files.get("driver"),
+        link=link("current"),
+        own_best=link("max"),
+        slot_best=link("../max"),
+        iommu=files.get("iommu_group/type", files.get("iommu_group")),
+    )
+
+
+def parse_acs(reply: Reply) -> Mapping[str, int]:
+    """Each bridge's ACS Control register, or 0 if it has none."""
+    return {bridge: int(control) for bridge, control in tagged_lines(reply)}
+
+
+PCI = Probe("pci", "/sys/bus/pci", lambda _: SHOW + _DEVICES, parse_pci)
+ACS = Probe("acs", "PCI configuration space", lambda _: _ACS, parse_acs, wants_root=True)

@@ -1,0 +1,125 @@
+"""The Ethernet side of RoCE devices: GIDs, the network interface, and its quality of service."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from fabverify.facts.ports import sections
+from fabverify.facts.probe import SHOW, Probe, installed, number_in, succeeded, tagged_lines
+from fabverify.remote.script import Reply
+
+# Runs @BODY@ in the folder of each Ethernet port, with $device and $netdev set.
+_EACH_PORT = r"""for port in "$ROOT"/sys/class/infiniband/*/ports/1; do
+  read -r layer 2>/dev/null <"$port/link_layer" && [ "$layer" = Ethernet ] || continue
+  cd "$port" || continue
+  device=${port%/ports/1}; device=${device##*/}
+  netdev=; read -r netdev 2>/dev/null <gid_attrs/ndevs/0
+  @BODY@
+done
+exit 0"""
+
+_SYSFS = r"""printf 'device\t%s\nnetdev\t%s\n' "$device" "$netdev"
+  for slot in gids/? gids/?? gids/[12]??; do
+    read -r gid 2>/dev/null <"$slot" || continue
+    case $gid in *[1-9a-f]*) show "$slot" "gid_attrs/types/${slot#*/}" ;; esac
+  done
+  cd ../.. && show tc/1/traffic_class
+  [ -n "$netdev" ] && cd "$ROOT/sys/class/net/$netdev" 2>/dev/null &&
+    show mtu bonding/slaves ecn/roce_[nr]p/enable/?"""
+
+_MLNX_QOS = r"""[ -n "$netdev" ] || continue
+  printf '\nadapter %s\n' "$device"
+  read -r member _ 2>/dev/null <"$ROOT/sys/class/net/$netdev/bonding/slaves" && netdev=$member
+  mlnx_qos -i "$netdev" """
+
+_RDMA_MTUS = (4096, 2048, 1024, 512, 256)
+_HEADERS = 96  # the kernel's allowance for GRH, UDP, BTH and the other RoCE headers
+
+
+@dataclass(frozen=True, slots=True)
+class Gid:
+    index: int
+    address: str
+    is_v2: bool
+
+    @property
+    def is_routable(self) -> bool:
+        return self.is_v2 and not self.address.startswith("fe80")
+
+
+@dataclass(frozen=True, slots=True)
+class RocePort:
+    netdev: str | None
+    gids: tuple[Gid, ...]
+    mtu: int | None  # of RDMA, as it follows from the interface's
+    bond_members: tuple[str, ...]
+    forced_traffic_class: int | None  # overrides what an application asks for
+    ecn_priorities: tuple[int, ...] | None  # on which the NIC both notifies and reacts
+
+
+@dataclass(frozen=True, slots=True)
+class Qos:
+    trust: str
+    pfc_priorities: tuple[int, ...]
+    priority_of_dscp: Mapping[int, int]
+
+
+def parse_roce(reply: Reply) -> Mapping[str, RocePort]:
+    blocks: list[dict[str, str]] = []
+    for tag, value in tagged_lines(reply):
+        if tag == "device":
+            blocks.append({})
+        blocks[-1][tag] = value
+    return {files["device"]: _port(files) for files in blocks}
+
+
+def _port(files: Mapping[str, str]) -> RocePort:
+    def has_ecn(priority: int) -> bool:
+        return all(files.get(f"ecn/roce_{end}/enable/{priority}") == "1" for end in ("np", "rp"))
+
+    slots = [path.removeprefix("gids/") for path in files if path.startswith("gids/")]
+    types = {slot: files.get(f"gid_attrs/types/{slot}") for slot in slots}
+    payload = (number_in(files.get("mtu")) or 0) - _HEADERS
+    forced = re.search(r"Global tclass=(\d+)", files.get("tc/1/traffic_class", ""))
+    shows_ecn = any(path.startswith("ecn/") for path in files)
+    return RocePort(
+        netdev=files.get("netdev") or None,
+        gids=tuple(
+            Gid(int(n), files[f"gids/{n}"], types[n] == "RoCE v2") for n in slots if types[n]
+        ),
+        mtu=next((mtu for mtu in _RDMA_MTUS if mtu <= payload), None),
+        bond_members=tuple(files.get("bonding/slaves", "").split()),
+        forced_traffic_class=int(forced[1]) if forced else None,
+        ecn_priorities=tuple(filter(has_ecn, range(8))) if shows_ecn else None,
+    )
+
+
+def parse_qos(reply: Reply) -> Mapping[str, Qos]:
+    """A device that mlnx_qos cannot read, such as a virtual function, is left out."""
+    found = {}
+    for device, text in sections(succeeded(installed(reply, "mlnx_qos")), "adapter"):
+        trust = re.search(r"Priority trust state: (\w+)", text)
+        enabled = re.search(r"^\s*enabled((?:[ \t]+[01]){8})", text, re.MULTILINE)
+        if trust and enabled:
+            rows = re.findall(r"prio:(\d) dscp:([\d,]+)", text)
+            found[device] = Qos(
+                trust[1],
+                tuple(number for number, flag in enumerate(enabled[1].split()) if flag == "1"),
+                {int(d): int(prio) for prio, listed in rows for d in listed.split(",") if d},
+            )
+    return found
+
+
+ROCE = Probe(
+    "roce", "the RoCE ports", lambda _: SHOW + _EACH_PORT.replace("@BODY@", _SYSFS), parse_roce
+)
+QOS = Probe(
+    "qos",
+    "mlnx_qos",
+    lambda _: (
+        "command -v mlnx_qos >/dev/null || exit 127\n" + _EACH_PORT.replace("@BODY@", _MLNX_QOS)
+    ),
+    parse_qos,
+    60,
+    wants_root=True,
+)

@@ -1,0 +1,500 @@
+"""For every check: a healthy node, a faulty one, and one about which nothing is known."""
+
+from dataclasses import replace
+
+import pytest
+
+from fabverify.checks.catalog import CHECKS, checks_matching
+from fabverify.demo.node import Nic
+from fabverify.facts.limits import Limit
+from fabverify.facts.node import PROBES, parse_facts
+from fabverify.facts.probe import Unknown
+from tests.checks import test_node_checks
+from tests.checks.bench import NICS, XML, assert_problems, nics, program, swap
+from tests.checks.shapes import EFA, NO_PFC, NVL72, PCIE_CARDS, ROCE, SPARSE, VIRTUAL, merged
+
+NIC = "sys/class/infiniband/mlx5_4"
+GPU0 = "sys/bus/pci/devices/0000:18:00.0"
+LINKS, LINK_ERRORS = "var/nvidia-smi nvlink -s", "var/nvidia-smi nvlink -e"
+MLXLINK = "var/mlxlink -d mlx5_4 -m -c"
+LATER = checks_matching(["load.*", "dcgm.*"])
+RANK = {"rank_memlock": Limit(1 << 40, 1 << 40)}
+
+
+def files(changes, *bases):
+    return merged(*bases, {"files": changes})
+
+
+def xml(old, new, *bases, count=1):
+    return files({XML: swap(old, new, count)}, *bases)
+
+
+def logged(*lines, **options):
+    log = "".join(f"[{1000 + n}.000000] {line}\n" for n, line in enumerate(lines))
+    return {"files": {"var/dmesg": log}, "settings": {"checks": {"gpu.xid": options}}}
+
+
+def xid(code, text="pid=1, name=python"):
+    return f"NVRM: Xid (PCI:0000:18:00): {code}, {text}"
+
+
+def sxid(text):
+    return f"nvidia-nvswitch0: SXid (PCI:0000:83:00.0): 20034, {text}"
+
+
+def conf(text, *bases):
+    return merged(*bases, {"nccl_conf": text})
+
+
+def qos(**options):
+    return {"settings": {"checks": {"roce.qos": options}}}
+
+
+def on_each_nic(pattern):
+    return [pattern] * 8
+
+
+ONE_NODE = {
+    "mixed models": (xml("H100 80GB HBM3", "H100 SXM5"), ["warn gpu.model: mixed"]),
+    "another model than the platform's": (
+        {"settings": {"platform": "hgx-h200"}},
+        ["fail gpu.model: .*expected the h200"],
+    ),
+    "a GPU that only the bus shows": (
+        files({XML: lambda t: t[: t.rindex("<gpu id")] + "</nvidia_smi_log>"}),
+        ["fail gpu.count: .*does not list 0000:da:00.0"],
+    ),
+    "a container's share of the GPUs": (
+        files({XML: lambda t: t[: t.rindex("<gpu id")] + "</nvidia_smi_log>", "proc/2": None}),
+        [],
+    ),
+    "ECC errors": ({"ecc_errors": 2}, ["fail gpu.memory GPU3: 2 uncorrectable"]),
+    "a remap pending": (xml("pending>No", "pending>Yes"), ["fail gpu.memory GPU0: .*reset"]),
+    "a remap failed": (xml("failure>No", "failure>Yes"), ["fail gpu.memory GPU0: .*repaired"]),
+    "retired pages": (
+        xml(
+            "<ecc_mode>",
+            "<retired_pages><a><retired_count>61</retired_count></a></retired_pages><ecc_mode>",
+        ),
+        ["fail gpu.memory GPU0: 61 pages"],
+    ),
+    "ECC off": (xml("ecc>Enabled", "ecc>Disabled"), ["warn gpu.memory GPU0: ECC is off"]),
+    "throttled": ({"throttled": True}, ["fail gpu.thermal GPU3: throttled: it is too hot"]),
+    "nearly too hot": (xml("tlimit>56", "tlimit>1"), ["warn gpu.thermal GPU0"]),
+    "power cap": (xml("limit>700", "limit>400"), ["warn gpu.power GPU0: capped at 400 W"]),
+    "one GPU on half its lanes": (
+        xml("<current_link_width>16", "<current_link_width>8"),
+        ["fail gpu.pcie GPU0: link is x8, expected x16"],
+    ),
+    "a cloud's eight lanes": (
+        xml("<current_link_width>16", "<current_link_width>8", VIRTUAL, count=8),
+        [],
+    ),
+    "an idle GPU's slow link": (xml("<current_link_gen>5", "<current_link_gen>1"), []),
+    "a working GPU's slow link": (
+        xml("idle>Active", "idle>Not Active", xml("<current_link_gen>5", "<current_link_gen>3")),
+        ["warn gpu.pcie GPU0: link is Gen3, expected Gen5"],
+    ),
+    "prohibited": (xml(">Default<", ">Prohibited<"), ["fail gpu.modes GPU0"]),
+    "MIG": (xml("mig>Disabled", "mig>Enabled"), ["warn gpu.modes GPU0: MIG"]),
+    "no persistence": (xml("mode>Enabled", "mode>Disabled"), ["warn gpu.modes GPU0: persistence"]),
+    "odd VBIOS": (xml("96.00.99", "96.00.30"), ["warn gpu.vbios GPU0: .*the others in the node"]),
+    "busy": ({"busy": True}, ["warn gpu.processes: in use by python"]),
+    "the first fatal Xid of a GPU": (
+        logged(xid(13), xid(94), xid(48), xid(48), xid(79)),
+        ["fail gpu.xid GPU0: Xid 48 .*since boot"],
+    ),
+    "a program's own Xids": (logged(xid(13), xid(31), xid(43)), []),
+    "an unknown Xid": (logged(xid(999)), ["warn gpu.xid GPU0: Xid 999"]),
+    "an Xid before the window": (logged(xid(79), window_hours=2), []),
+    "an Xid in the window": (logged(xid(79), window_hours=24), ["fail gpu.xid GPU0: .*last 24 h"]),
+    "the site's severities": (
+        logged(xid(79), xid(13), codes={"79": "ignore", "13": "fail"}),
+        ["fail gpu.xid GPU0: Xid 13"],
+    ),
+    "a non-fatal NVLink Xid": (logged(xid(145, "RLW_RXPIPE Nonfatal XC0")), ["warn gpu.xid"]),
+    "a fatal one before it": (
+        logged(xid(145, "RLW_RXPIPE Fatal XC0"), xid(145, "RLW_RXPIPE Nonfatal XC0")),
+        ["fail gpu.xid"],
+    ),
+    "fatal SXid": (
+        logged(sxid("Fatal, Link 12 LTSSM Fault Up"), sxid("Severity 1 Engine instance 12")),
+        ["fail gpu.xid 0000:83:00: SXid 20034"],
+    ),
+    "non-fatal SXid": (logged(sxid("Non-fatal, Link 32 egress")), ["warn gpu.xid 0000:83:00"]),
+    "lockup": (logged("watchdog: BUG: soft lockup - CPU#3"), ["warn host.kernel_log CPU lockup"]),
+    "NVLinks down": ({"nvlinks": 16}, ["fail nvlink.links GPU3: 16 links are up, expected 18"]),
+    "a slow NVLink": (
+        files({LINKS: swap("26.562", "13.281")}),
+        ["fail nvlink.links GPU0: .*13.281"],
+    ),
+    "a loose bridge": (
+        files({LINKS: swap("26.562 GB/s", "<inactive>", 4)}, PCIE_CARDS),
+        ["fail nvlink.links GPU0: 8 links are up, expected 12"],
+    ),
+    "one GPU passed through": (merged(files({LINKS: ""}, VIRTUAL), {"gpus": 1}), []),
+    "no route": (
+        files({"var/nvidia-smi topo -m": swap("NV18", "SYS", 7)}),
+        ["fail nvlink.topology: GPU0 cannot"],
+    ),
+    "NVLink recovered": (
+        files({LINK_ERRORS: swap("Recovery Errors: 0", "Recovery Errors: 3")}),
+        ["warn nvlink.errors GPU0: Recovery Errors: 3"],
+    ),
+    "Fabric Manager of another version": (
+        {"fabric_manager": "535.183.01"},
+        [
+            r"fail nvlink.fabric: GPU\[0-7\] not in",
+            "fail nvlink.manager: .*535.183.01 is not running",
+        ],
+    ),
+    "Fabric Manager stopped": (files({"proc/800": None}), ["fail nvlink.manager: .*not running"]),
+    "a degraded fabric": (
+        xml("</fabric>", "<health><bandwidth>Degraded</bandwidth></health></fabric>", NVL72),
+        ["fail nvlink.fabric: the fabric is degraded at GPU0"],
+    ),
+    "a tray in two domains": (xml("Id>2<", "Id>3<", NVL72), ["fail nvlink.domain domain"]),
+    "no IMEX": (files({"proc/800/comm": "sh\n"}, NVL72), ["warn nvlink.domain IMEX: not running"]),
+    "a small domain": (
+        merged(
+            files({"etc/nvidia-imex/nodes_config.cfg": "192.0.2.1\n192.0.2.2"}, NVL72),
+            {"settings": {"platform": "gb200-nvl72"}},
+        ),
+        ["warn nvlink.domain size: IMEX lists 2 nodes, expected 18"],
+    ),
+    "a dead link beside its GPU": ({"nics": nics(up=False)}, ["fail rdma.link mlx5_4"]),
+    "a NIC missing from beside its GPU": (
+        {"nics": nics()[:7]},
+        ["warn gpudirect.affinity: .*GPU7"],
+    ),
+    "a NIC for every other GPU": ({"nics": nics()[:4]}, []),
+    "every link below the adapter's rate": (
+        {"nics": tuple(Nic(name, rate_gbps=200) for name in NICS)},
+        on_each_nic("warn rdma.link .*a ConnectX-7 can do 400"),
+    ),
+    "the same, declared": (
+        {"nics": tuple(Nic(n, rate_gbps=200) for n in NICS), "settings": {"rdma_rate_gbps": 200}},
+        [],
+    ),
+    "no subnet manager": (files({f"{NIC}/ports/1/sm_lid": "0x0"}), ["fail rdma.manager mlx5_4"]),
+    "a NIC on half its lanes": (
+        {"nics": nics(pcie_lanes=8)},
+        ["fail rdma.pcie mlx5_4: PCIe link is x8 at 32 GT/s, expected x16"],
+    ),
+    "a virtual function's link": (
+        merged(files({f"{NIC}/device/physfn": ""}), {"nics": nics(pcie_lanes=8)}),
+        [],
+    ),
+    "odd firmware": ({"nics": nics(firmware="28.36.1010")}, ["warn rdma.firmware mlx5_4"]),
+    "odd MTU": ({"nics": nics(mtu=1024)}, ["fail rdma.mtu mlx5_4: MTU is 1024"]),
+    "odd MTU on RoCE": (files({"sys/class/net/eth4/mtu": "1500"}, ROCE), ["fail rdma.mtu mlx5_4"]),
+    "a bond member down": (
+        files({"sys/class/net/p1/operstate": "down"}, ROCE),
+        ["fail rdma.bond mlx5_4: bond member p1 is down"],
+    ),
+    "old errors": (files({f"{NIC}/ports/1/counters/symbol_error": "9000"}), []),
+    "a saturated counter": (
+        files({f"{NIC}/ports/1/counters/symbol_error": "65535"}),
+        ["warn rdma.counters mlx5_4: saturated.*symbol_error"],
+    ),
+    "bit errors": ({"nics": nics(bit_error_rate="3E-8")}, ["fail rdma.signal mlx5_4: bit error"]),
+    "a dim lane": (files({MLXLINK: swap("0.9", "-14.2")}), ["warn rdma.signal mlx5_4: Rx.*-14.2"]),
+    "a GID of RoCE v1": (
+        conf("NCCL_IB_TC=106\nNCCL_IB_GID_INDEX=2", ROCE),
+        on_each_nic("fail roce.gid .*is 2, which is no RoCE v2"),
+    ),
+    "the right GID": (conf("NCCL_IB_TC=106\nNCCL_IB_GID_INDEX=3", ROCE), []),
+    "no address": (
+        files({f"{NIC}/ports/1/gids/3": "0000:" * 7 + "0000"}, ROCE),
+        ["warn roce.gid mlx5_4: it has no RoCE v2 GID"],
+    ),
+    "traffic outside the lossless class": (
+        files({f"{NIC}/tc/1/traffic_class": "Global tclass=0"}, ROCE),
+        ["warn roce.qos mlx5_4: .*priority 0, but PFC is on for 3", "warn roce.ecn mlx5_4"],
+    ),
+    "lossy by design": (files({"usr/bin/mlnx_qos": program(NO_PFC)}, ROCE), []),
+    "PFC off": (
+        files({"usr/bin/mlnx_qos": program(NO_PFC)}, ROCE, qos(lossless=True)),
+        on_each_nic("fail roce.qos .*PFC is on for no priority"),
+    ),
+    "another DSCP": (merged(ROCE, qos(dscp=40)), on_each_nic("fail roce.qos .*26, expected 40")),
+    "ECN off": (
+        files({"sys/class/net/eth4/ecn/roce_rp/enable/3": "0"}, ROCE),
+        ["warn roce.ecn mlx5_4"],
+    ),
+    "no efa provider": (
+        files({"opt/amazon/efa/bin/fi_info": program("fi_getinfo: -61", 61)}, EFA),
+        ["fail efa.provider: libfabric can open 0 of 8"],
+    ),
+    "no EFA plugin": (
+        {"files": {path: text for path, text in EFA["files"].items() if "libnccl" not in path}},
+        ["fail efa.plugin"],
+    ),
+    "too few EFA devices": (
+        merged(EFA, {"settings": {"platform": "aws-p5"}}),
+        ["fail rdma.devices: 8 compute NICs found, expected 32"],
+    ),
+    "no peermem": ({"has_peermem": False}, ["fail gpudirect.module"]),
+    "DMA-BUF instead": (
+        merged(
+            {"has_peermem": False},
+            files({"proc/driver/nvidia/version": swap("x86_64 Kernel", "Open Kernel")}),
+        ),
+        [],
+    ),
+    "peermem that an old NCCL misses": (
+        files({"usr/bin/readlink": "#!/bin/sh\necho /lib/libnccl.so.2.22.3"}),
+        ["warn gpudirect.module: NCCL 2.22.3 does not notice"],
+    ),
+    "ACS in the switches": (
+        {"has_acs": True},
+        ["fail gpudirect.acs: .*0000:17:00.0, 0000:17:01.0"],
+    ),
+    "ACS on root ports between PCIe peers": (
+        {"files": {k: v for k, v in PCIE_CARDS["files"].items() if not k.endswith("config")}},
+        ["warn gpudirect.acs: .*0000:15:01.0"],
+    ),
+    "ACS and the IOMMU in a virtual machine": (
+        merged(files({f"{GPU0}/iommu_group/type": "DMA"}, VIRTUAL), {"has_acs": True}),
+        [],
+    ),
+    "the IOMMU translates": (
+        files({f"{GPU0}/iommu_group/type": "DMA-FQ"}),
+        ["warn gpudirect.iommu"],
+    ),
+    "the IOMMU passes through": (files({f"{GPU0}/iommu_group/type": "identity"}), []),
+    "slurmd's memlock": ({"slurmd_memlock": 8 << 20}, ["fail limits.memlock slurmd: .*8 MiB"]),
+    "memlock in a container": (
+        {"memlock": 65536, "settings": {"command_prefix": "env"}},
+        ["fail limits.memlock: memlock is 64 KiB inside fabverify_command_prefix"],
+    ),
+    "few files": (files({"proc/self/limits": swap("65536", "1024", 2)}), ["warn limits.files"]),
+    "Docker's /dev/shm": (
+        files({"usr/bin/stat": program("4096 16384 16384")}),
+        ["fail limits.shm: /dev/shm has 64 MiB free"],
+    ),
+    "full disks": (
+        files({"usr/bin/stat": program("4096 9999999 100000")}),
+        ["warn limits.shm", "warn host.disk"],
+    ),
+    "a prefix that catches more": (
+        merged(
+            conf("NCCL_IB_HCA=" + ",".join(NICS)),
+            files({"sys/class/infiniband/mlx5_10/ports/1/state": "4: ACTIVE"}),
+        ),
+        ["warn nccl.env NCCL_IB_HCA: .*also matches mlx5_10"],
+    ),
+    "true": (conf("NCCL_IB_DISABLE=true"), ["warn nccl.env NCCL_IB_DISABLE: .*means 0"]),
+    "quotes": (conf('NCCL_DEBUG="WARN"'), ["warn nccl.env NCCL_DEBUG: .*has quotes"]),
+    "spaces": (conf("NCCL_DEBUG = WARN"), ["warn nccl.env NCCL_DEBUG: .*is ignored"]),
+    "misspelt": (conf("NCCL_IB_TIMOUT=22"), ["warn nccl.env NCCL_IB_TIMOUT: .*no such name"]),
+    "a vendor's name": (conf("NCCL_ACME_TURBO=1\nNCCL_FASTRAK_IFNAMES=a"), []),
+    "a leftover": (conf("NCCL_P2P_DISABLE=1"), ["warn nccl.env NCCL_P2P_DISABLE: .*NVLink"]),
+    "no topology file": (conf("NCCL_TOPO_FILE=/opt/t.xml"), ["warn nccl.env NCCL_TOPO_FILE"]),
+    "a topology file": (files({"opt/t.xml": ""}, conf("NCCL_TOPO_FILE=/opt/t.xml")), []),
+    "no plugin": (conf("NCCL_NET_PLUGIN=ofi"), ["warn nccl.env NCCL_NET_PLUGIN: .*not found"]),
+    "a plugin": (files({"usr/lib64/libnccl-net-ofi.so": ""}, conf("NCCL_NET_PLUGIN=ofi")), []),
+    "powersave": (
+        files({"sys/devices/system/cpu/cpufreq/policy9/scaling_governor": "powersave"}),
+        ["warn host.cpu governor"],
+    ),
+    "a wrong clock": (files({"usr/bin/date": program("1000")}), ["warn host.clock: .*behind"]),
+}
+
+AMONG_PEERS = {
+    "kernel": ({"kernel": "5.15.0-91"}, ["warn host.kernel kernel: .*its peers have 5.15.0-122"]),
+    "CPUs": (
+        files({"sys/devices/system/cpu/online": "0-55,112-167"}),
+        ["warn host.cpu count: .*112"],
+    ),
+    "a DIMM short": (files({"proc/meminfo": "MemTotal: 2047386208 kB\n"}), ["warn host.memory"]),
+    "a few pages short": (files({"proc/meminfo": "MemTotal: 2113400000 kB\n"}), []),
+    "CUDA": (xml(">12.4<", ">12.8<"), ["warn gpu.cuda"]),
+    "the kernel's own RDMA driver": (files({"sys/module/mlx5_core": None}), ["warn rdma.driver"]),
+    "all its firmware": (
+        {"nics": tuple(Nic(name, firmware="28.36.1010") for name in NICS)},
+        on_each_nic("warn rdma.firmware .*its peers have 28.41.1000"),
+    ),
+    "firmware of another board": (
+        {
+            "nics": tuple(Nic(name, firmware="32.38.3056") for name in NICS),
+            "files": {f"sys/class/infiniband/{name}/board_id": "MT_0000000884" for name in NICS},
+        },
+        [],
+    ),
+    "MPI": (files({"usr/bin/mpirun": swap("4.1.7", "5.0.5")}), ["warn nccl.versions MPI"]),
+    "nccl-tests": (
+        files({"opt/nccl-tests/build/all_reduce_perf": lambda text: text + "#"}),
+        ["warn nccl.versions nccl-tests"],
+    ),
+    "tuning": (conf("NCCL_PROTO=Simple"), ["warn nccl.tuning: .*its peers have the default"]),
+}
+
+DURING_THE_RUN = {
+    "a flap": (
+        {f"{NIC}/ports/1/counters/link_downed": "2"},
+        ["fail load.rdma mlx5_4: .*grew by 1"],
+    ),
+    "a few symbol errors": ({f"{NIC}/ports/1/counters/symbol_error": "3"}, []),
+    "counters cleared": ({f"{NIC}/ports/1/counters/link_downed": "0"}, []),
+    "a NIC gone": ({f"{NIC}/ports": None}, ["fail load.rdma mlx5_4: .*vanished"]),
+    "NVLink": (
+        {LINK_ERRORS: swap("Recovery Errors: 0", "Recovery Errors: 1")},
+        ["fail load.nvlink GPU0"],
+    ),
+    "ECC": ({XML: swap("uncorrectable>0", "uncorrectable>1")}, ["fail load.gpu GPU0: uncorr"]),
+    "a GPU gone": ({XML: swap("00000000:18:00.0", "")}, ["fail load.gpu GPU0: it vanished"]),
+    "a new Xid": (logged(xid(79))["files"], ["fail load.xid GPU0: Xid 79 .*during the run"]),
+    "DCGM fails": ({"var/dcgmi": swap("Pass", "Fail")}, [r"fail dcgm.diag: memory .*\(GPU0\)"]),
+    "DCGM is cut off": ({"var/dcgmi": lambda text: text[:200]}, ["error dcgm.diag"]),
+    "DCGM skips all": ({"var/dcgmi": swap("Pass", "Skip", 8)}, ["error dcgm.diag"]),
+}
+
+
+@pytest.mark.parametrize(("node", "patterns"), ONE_NODE.values(), ids=ONE_NODE)
+def test_one_node_with_nothing_declared(bench, node, patterns):
+    assert_problems(bench.problems(bench.add(**node)), patterns)
+
+
+@pytest.mark.parametrize(("node", "patterns"), AMONG_PEERS.values(), ids=AMONG_PEERS)
+def test_the_odd_one_among_peers(bench, node, patterns):
+    odd, peer, _ = bench.add(**node), bench.add(), bench.add()
+
+    assert_problems(bench.problems(odd), patterns)
+    assert bench.problems(peer) == []
+
+
+@pytest.mark.parametrize(("changes", "patterns"), DURING_THE_RUN.values(), ids=DURING_THE_RUN)
+def test_what_changes_during_the_run(bench, changes, patterns):
+    name = bench.add(xid=119)  # an old Xid is no news
+    bench.change(name, changes)
+    assert_problems(bench.problems(name, LATER, **RANK), patterns)
+
+
+def test_a_rank_with_a_lower_limit_than_the_login(bench):
+    found = bench.problems(bench.add(), LATER, rank_memlock=Limit(8 << 20, 8 << 20))
+    assert_problems(found, ["fail load.memlock: memlock is 8 MiB in a rank"])
+
+
+@pytest.mark.parametrize(
+    ("node", "pattern"),
+    [
+        ({"kernel": "6.8.0"}, "warn host.kernel kernel: the nodes are split"),
+        ({"gpus": 7}, "warn gpu.count: the nodes are split on GPU count: 7 on 1; 8 on 1"),
+        ({"nics": tuple(Nic(n, mtu=1024) for n in NICS)}, "fail rdma.mtu mlx5_0: .*split"),
+        ({"nics": tuple(Nic(n, rate_gbps=200) for n in NICS)}, "warn rdma.link mlx5_0: .*split"),
+        (files({"usr/bin/uname": program("n1.other")}), r"fail host.identity: n\[0-1\] .* name n1"),
+    ],
+)
+def test_a_tie_is_told_of_both_alike(bench, node, pattern):
+    one, other = bench.add(**node), bench.add()
+
+    assert bench.problems(one) == bench.problems(other)
+    assert_problems(bench.problems(one)[:1], [pattern])
+
+
+def test_a_cloned_guid(bench):
+    one, _ = (bench.add(files={f"{NIC}/node_guid": "0002:c903:00c0:0100"}) for _ in range(2))
+    assert_problems(bench.problems(one), ["fail host.identity: .*same GUID 0002:c903"])
+
+
+def test_a_controller_with_the_wrong_time_accuses_nobody(bench):
+    name, *_ = [bench.add(files={"usr/bin/date": program("1000")}) for _ in range(3)]
+    _, facts = bench.nodes[name]
+    bench.nodes = {n: (s, replace(f, clock=facts.clock)) for n, (s, f) in bench.nodes.items()}
+    assert bench.problems(name) == []
+
+
+def test_healthy_nodes_raise_nothing_and_between_them_pass_every_check(bench, tmp_path):
+    passed = set()
+    for number, shape in enumerate(({}, ROCE, EFA, NVL72, PCIE_CARDS, VIRTUAL, SPARSE)):
+        alone = type(bench)(tmp_path / str(number))
+        name = alone.add(**shape)
+        assert alone.problems(name, CHECKS, **RANK) == [], number
+        passed |= {check for check, f in alone.findings(name, CHECKS, **RANK) if f.status == "pass"}
+    assert passed == {check.id for check in CHECKS}
+
+
+def test_every_check_has_a_faulty_case():
+    tables = (ONE_NODE, AMONG_PEERS, DURING_THE_RUN, test_node_checks.DECLARED_CASES)
+    lines = [line.split() for table in tables for _, found in table.values() for line in found]
+    seen = {words[1].rstrip(":") for words in lines if words[0] != "error"}
+    assert {check.id for check in CHECKS} - seen == {"load.memlock", "host.identity"}  # above
+
+
+@pytest.mark.parametrize("shape", [{}, ROCE, EFA], ids=["ib", "roce", "efa"])
+def test_with_no_evidence_every_check_that_applies_errs(bench, shape):
+    name = bench.add(**shape)
+    applies = {check for check, f in bench.findings(name, CHECKS) if f.status == "pass"}
+    applies.remove("nccl.tools")  # which never does more than warn
+    blind = replace(bench.subject(name), facts=parse_facts({}))
+
+    for check in CHECKS:
+        statuses = {finding.status for finding in check.findings(blind)}
+        assert "pass" not in statuses, check.id
+        assert "error" in statuses or check.id not in applies, check.id
+
+
+def test_each_probe_that_fails_is_noticed_and_crashes_nothing(bench, tmp_path):
+    noticed = set()
+    for number, shape in enumerate(({}, ROCE, EFA)):
+        alone = type(bench)(tmp_path / str(number))
+        name = alone.add(**shape)
+        settings, facts = alone.nodes[name]
+        for probe in PROBES:
+            alone.nodes[name] = (settings, replace(facts, **{probe.name: Unknown("gone")}))
+            if any("gone" in line for line in alone.problems(name)):
+                noticed.add(probe.name)
+    # These two only sharpen a remedy, or confirm what nvidia-smi says.
+    assert {probe.name for probe in PROBES} - noticed == {"login_limits", "kernel_driver"}
+
+
+def test_what_a_container_lacks_is_skipped_with_its_reason(bench):
+    skips = {
+        c: f.skip_reason for c, f in bench.findings(bench.add(**SPARSE), CHECKS) if f.skip_reason
+    }
+
+    for check in ("gpu.xid", "rdma.mtu", "rdma.signal", "dcgm.diag"):
+        assert skips[check] == "not-installed"
+    for check in ("nvlink.manager", "rdma.pcie", "rdma.counters", "gpudirect.acs", "load.rdma"):
+        assert skips[check] == "not-applicable"
+
+
+def test_all_that_needs_root_is_skipped_in_the_same_words(bench):
+    denied = {
+        "usr/bin/id": program("1000"),
+        "usr/bin/dmesg": program("dmesg: read kernel buffer failed: Operation not permitted", 1),
+        "sys/bus/pci/devices/0000:15:01.0/config": "x" * 64,
+    }
+    found = bench.findings(bench.add(files=denied))
+
+    skips = {(check, f.message) for check, f in found if f.skip_reason == "no-privilege"}
+    checks = ("gpu.xid", "host.kernel_log", "rdma.signal", "gpudirect.acs")
+    assert skips == {(check, "needs root: run with --become") for check in checks}
+
+
+def test_a_hung_nvidia_smi_costs_only_its_own_facts(bench):
+    hang = {"usr/bin/nvidia-smi": '#!/bin/sh\n[ "$1" = -q ] && exec sleep 600\n'}
+    name = bench.add(files=hang, settings={"probe_timeout": 3})
+
+    assert_problems(bench.problems(name), ["error gpu.driver: .*no answer in time"])
+    assert dict(bench.findings(name))["rdma.link"].status == "pass"
+
+
+def test_only_variables_that_concern_nccl_leave_the_node(bench):
+    name = bench.add(
+        nccl_conf="export NCCL_DEBUG=INFO HF_KEY=first\nAWS_KEY=second",
+        settings={"prologue": "export OTHER=third CUDA_LAUNCH_BLOCKING=1"},
+    )
+    assert {k: v.value for k, v in bench.nodes[name][1].nccl_env.items()} == {
+        "CUDA_LAUNCH_BLOCKING": "1",
+        "export NCCL_DEBUG": "",
+    }
+
+
+def test_bash_as_sh_reads_the_same_facts(bench, tmp_path):
+    node = merged(ROCE, logged(xid(79), xid(13), xid(13)), {"has_acs": True})
+    under_bash = type(bench)(tmp_path / "bash", shell="bash")
+
+    assert len(found := bench.problems(bench.add(**node))) == 2
+    assert under_bash.problems(under_bash.add(**node)) == found
