@@ -12,6 +12,7 @@ from fabverify.cli.demo import demo
 from fabverify.cli.expect import expect
 from fabverify.cli.inventory import inventory
 from fabverify.cli.run import run
+from fabverify.cli.stale import replace_stale_reports
 from fabverify.model.errors import InputError
 from fabverify.model.record import EXIT_BAD_INPUT
 from fabverify.model.text import printable
@@ -43,6 +44,7 @@ def _options(
 
 
 def main() -> None:
+    replace_stale_reports(sys.argv[1:])
     try:
         app(prog_name="fabverify")
     except InputError as error:

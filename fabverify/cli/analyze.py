@@ -40,9 +40,11 @@ def analyze(
 ) -> None:
     """Judge nccl-tests output, or the NCCL log of any job. Exit codes are as for run."""
     if junit:
-        from fabverify.reports.unfinished import write_unfinished_junit
+        from fabverify.reports.files import replace_file
+        from fabverify.reports.formats import REPORTS
+        from fabverify.reports.unfinished import unfinished_record
 
-        write_unfinished_junit(junit, "it is still running, its input was bad, or it was killed")
+        replace_file(junit, REPORTS["junit.xml"](unfinished_record()))
     hardware = hw.describe(
         gpu=gpu,
         gpus_per_node=gpus_per_node,

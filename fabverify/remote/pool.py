@@ -25,13 +25,14 @@ class Pool:
         self._lock = threading.Lock()
         self._sessions: set[Session] = set()
         self._closed = False
+        self._ended: queue.SimpleQueue[tuple[int, Transcript]] = queue.SimpleQueue()
 
     def run(
         self, work: Sequence[tuple[Target, Script]], *, width: int, max_bytes: int
     ) -> Iterator[tuple[int, Transcript]]:
         """Each script's position in `work` and its transcript, as they end, `width` at a time."""
         waiting = iter(enumerate(work))
-        ended: queue.SimpleQueue[tuple[int, Transcript]] = queue.SimpleQueue()
+        ended = self._ended = queue.SimpleQueue()
 
         def worker() -> None:
             while entry := take():
@@ -47,6 +48,15 @@ class Pool:
             threading.Thread(target=worker, daemon=True).start()
         for _ in work:
             yield _wait_for(ended)
+
+    def cut_short(self) -> Iterator[tuple[int, Transcript]]:
+        """Closes the pool, and gives what the scripts that were running had printed."""
+        self.close()
+        with suppress(queue.Empty):
+            while True:
+                index, transcript = self._ended.get(timeout=0.5)
+                if transcript.replies:
+                    yield index, transcript
 
     def close(self) -> None:
         with self._lock:

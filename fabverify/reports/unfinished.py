@@ -1,15 +1,11 @@
-"""A red JUnit file, to stand in for a report that is not there yet or will never be."""
+"""Red reports, to stand in for ones that are not there yet or will never be."""
 
 from datetime import datetime
-from pathlib import Path
 
 from fabverify.model.record import Coverage, RunRecord, Stop, completeness
-from fabverify.reports.files import replace_file
-from fabverify.reports.junit import junit
 
 
-def write_unfinished_junit(path: Path, reason: str) -> None:
-    stop = Stop(reason)
+def unfinished_record() -> RunRecord:
+    stop = Stop("it is still running, its input was bad, or it was killed")
     started = datetime.now().astimezone().isoformat(timespec="seconds")
-    results = (completeness((), Coverage(), stop),)
-    replace_file(path, junit(RunRecord("", "", started, stop=stop, results=results)))
+    return RunRecord("", "", started, stop=stop, results=(completeness((), Coverage(), stop),))

@@ -11,6 +11,7 @@ from fabverify.remote.script import Script
 from fabverify.remote.transcript import Transcript
 from fabverify.runner.output import Output
 from fabverify.runner.progress import Progress
+from fabverify.runner.signals import Interrupted
 
 MAX_PROBE_BYTES = 16 * MIB
 MAX_JOB_BYTES = 1024 * MIB
@@ -49,9 +50,19 @@ class Fleet:
         self, title: str | None, folder: str, errands: Sequence[Errand], width: int, max_bytes: int
     ) -> Iterator[Answer]:
         work = [(errand.target, errand.script) for errand in errands]
-        with self.progress.activity(title, len(work)) as advance:
-            for index, transcript in self.pool.run(work, width=width, max_bytes=max_bytes):
-                label, script = errands[index].label, errands[index].script
-                evidence = self.output.save_evidence(folder, label, script, transcript, self.redact)
-                advance()
-                yield Answer(label, transcript, evidence)
+
+        def saved(index: int, transcript: Transcript) -> Answer:
+            label, script = errands[index].label, errands[index].script
+            evidence = self.output.save_evidence(folder, label, script, transcript, self.redact)
+            return Answer(label, transcript, evidence)
+
+        try:
+            with self.progress.activity(title, len(work)) as advance:
+                for ended in self.pool.run(work, width=width, max_bytes=max_bytes):
+                    advance()
+                    yield saved(*ended)
+        except Interrupted:
+            # The log of the job that hung is what the user stopped the run to read.
+            for ended in self.pool.cut_short():
+                saved(*ended)
+            raise

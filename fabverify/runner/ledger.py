@@ -1,7 +1,7 @@
 """What a run has learnt so far. It can become a run record at any moment."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import replace
 from datetime import date
 
@@ -67,6 +67,10 @@ class Ledger:
         )
         self.sidelined |= dict.fromkeys(report.failed, FAILED_EARLIER)
         self.sidelined |= dict.fromkeys(report.unstartable, NOT_STARTED)
+
+    def failing(self, checks: Container[str]) -> set[str]:
+        failures = (r for r in self._results.values() if r.status == "fail" and r.check in checks)
+        return {host for failure in failures for host in failure.hosts}
 
     def leave_out(self, hosts: Iterable[str]) -> None:
         self._left_out.update(hosts)

@@ -13,9 +13,7 @@ from fabverify.model.secrets import Redactor
 from fabverify.remote.script import Script
 from fabverify.remote.transcript import Transcript
 from fabverify.reports.files import replace_file
-from fabverify.reports.html import html
-from fabverify.reports.json_report import json_report
-from fabverify.reports.junit import junit
+from fabverify.reports.formats import REPORTS
 
 RUNS = Path("fabverify-runs")
 _EVIDENCE = "evidence"
@@ -25,15 +23,14 @@ _OURS = ".written-by-fabverify"
 class Output:
     def __init__(self, folder: Path | None, junit_copy: Path | None) -> None:
         self.folder = folder or _new_folder()
-        self._junit_files = [*filter(None, [junit_copy]), self.folder / "junit.xml"]
+        self._files = [(junit_copy, REPORTS["junit.xml"])] if junit_copy else []
+        self._files += [(self.folder / name, render) for name, render in REPORTS.items()]
         self._folders: Counter[str] = Counter()
 
     def write_reports(self, record: RunRecord) -> None:
         """Tries every file before it raises, so that one bad path leaves no other one stale."""
-        files = [(path, junit) for path in self._junit_files]
-        files += [(self.folder / "report.json", json_report), (self.folder / "report.html", html)]
         errors = []
-        for path, render in files:
+        for path, render in self._files:
             try:
                 replace_file(path, render(record))
             except InputError as error:

@@ -176,6 +176,9 @@ def _nccl_tasks(
     task: Task, hosts: Sequence[str], hostvars: HostVars, tests: Counter[tuple[str, str]]
 ) -> Iterator[PlannedTask]:
     for benchmark, alike in _by_arguments(Nccl, task, hosts, hostvars):
+        if benchmark.scope != "node" and len(alike) == 1 < len(hosts):
+            cause = f"these arguments are {alike[0]}'s alone, which leaves it no partner"
+            raise InputError(task.arguments.origin, f"{cause}; use fabverify_nccl_env for one host")
         tests[benchmark.scope, benchmark.label] += 1
         repeat = tests[benchmark.scope, benchmark.label]
         test = benchmark.label if repeat == 1 else f"{benchmark.label}-{repeat}"

@@ -1,6 +1,7 @@
 """Runs one benchmark stage, round by round."""
 
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from fabverify.diagnosis.planner import MAX_ROUNDS, next_round
@@ -14,11 +15,23 @@ from fabverify.runner.fleet import Errand, Fleet
 from fabverify.runner.ledger import Ledger
 from fabverify.runner.plan import PlannedTask
 from fabverify.runner.survey import Surveyed
-from fabverify.stages.eligibility import changed_since_survey, lacking, not_applicable, unfit
+from fabverify.stages.eligibility import (
+    changed_since_survey,
+    lacking,
+    may_be_ours,
+    namesakes,
+    not_applicable,
+    short_of_gpus,
+    unfit,
+)
 from fabverify.stages.judging import judge_job, script_for
 from fabverify.stages.mpirun import Job, gpus_on, job_for
 from fabverify.stages.stage import Stage
 from fabverify.stages.verdicts import stage_report
+
+_CAN_SPOIL_A_PAIR = ("rdma.devices", "rdma.link", "limits.memlock", "nccl.env")
+# Ranks that were killed can hold their GPUs for some seconds more.
+_LOOKS, _SECONDS_BETWEEN_LOOKS = 6, 3
 
 
 class StageRun:
@@ -35,6 +48,7 @@ class StageRun:
         self._nodes = {host: nodes[host] for host in task.hosts if host in nodes}
         self._fleet = fleet
         self._ledger = ledger
+        self._namesakes = namesakes(node.subject for node in self._nodes.values())
         self._absent = {host: why for host in self._nodes if (why := self._excuse(host))}
         self._trials: list[Trial] = []
 
@@ -44,7 +58,13 @@ class StageRun:
                 break
             self._run_round(number, groups)
         self._ledger.leave_out(host for host in self._task.hosts if host not in self._nodes)
-        report = stage_report(self._stage, list(self._nodes), self._absent, self._trials)
+        report = stage_report(
+            self._stage,
+            list(self._nodes),
+            self._absent,
+            self._trials,
+            self._ledger.failing(_CAN_SPOIL_A_PAIR),
+        )
         self._ledger.add_stage(report)
 
     def _excuse(self, host: str) -> Finding | None:
@@ -53,6 +73,8 @@ class StageRun:
             not_applicable(self._stage, node, len(self._task.hosts))
             or self._ledger.sidelined.get(host)
             or unfit(node.facts.gpus)
+            or short_of_gpus(node)
+            or self._namesakes.get(host)
             or lacking(self._stage, node)
         )
 
@@ -65,10 +87,22 @@ class StageRun:
             unseen = [host for group in groups for host in group if host not in seen_idle]
             if not unseen:
                 return groups
-            self._look_for_other_users(unseen, number)
+            self._excuse_busy(unseen, number)
             seen_idle.update(unseen)
 
-    def _look_for_other_users(self, hosts: Sequence[str], number: int) -> None:
+    def _excuse_busy(self, hosts: Sequence[str], number: int) -> None:
+        for look in range(1, _LOOKS + 1):
+            changed = dict(self._changes(hosts, number))
+            hosts = [host for host, why in changed.items() if look < _LOOKS and may_be_ours(why)]
+            for host in changed.keys() - hosts:
+                self._absent[host] = changed[host]
+                if changed[host].status == "skip":
+                    self._ledger.sidelined[host] = changed[host]
+            if not hosts:
+                return
+            time.sleep(_SECONDS_BETWEEN_LOOKS)
+
+    def _changes(self, hosts: Sequence[str], number: int) -> Iterator[tuple[str, Finding]]:
         errands = [
             Errand(host, node.target, collection_script(node.subject.settings, [GPUS]))
             for host, node in ((host, self._nodes[host]) for host in hosts)
@@ -76,9 +110,7 @@ class StageRun:
         for answer in self._fleet.probe(None, f"{self._folder(number)}/idle", errands):
             host = answer.label
             if why := changed_since_survey(self._nodes[host].subject, answer.transcript):
-                self._absent[host] = why
-                if why.status == "skip":
-                    self._ledger.sidelined[host] = why
+                yield host, why
 
     def _run_round(self, number: int, groups: Sequence[Group]) -> None:
         addresses = {host: node.target.address for host, node in self._nodes.items()}
@@ -90,20 +122,19 @@ class StageRun:
         }
         errands = [Errand(h, self._nodes[h].target, script_for(job)) for h, job in jobs.items()]
         title = self._task.name if number == 1 else f"{self._task.name}, round {number}"
-        judged = {
-            answer.label: judge_job(
-                self._stage,
-                number,
-                jobs[answer.label],
-                self._noting_limits(jobs[answer.label], answer.transcript),
-                answer.evidence,
-            )
-            for answer in self._fleet.launch(title, self._folder(number), errands)
-        }
-        # In the planned order, so that the next round does not depend on who finished first.
-        for trial, measurement in (judged[host] for host in jobs):
-            self._trials.append(trial)
-            self._ledger.add_measurement(measurement)
+        judged = {}
+        try:
+            for answer in self._fleet.launch(title, self._folder(number), errands):
+                job = jobs[answer.label]
+                transcript = self._noting_limits(job, answer.transcript)
+                judged[answer.label] = judge_job(
+                    self._stage, number, job, transcript, answer.evidence
+                )
+        finally:
+            # In the planned order, so that the next round does not depend on who finished first.
+            for trial, measurement in (judged[host] for host in jobs if host in judged):
+                self._trials.append(trial)
+                self._ledger.add_measurement(measurement)
 
     def _noting_limits(self, job: Job, transcript: Transcript) -> Transcript:
         """Takes what the ranks said of their limits out of the job's output."""

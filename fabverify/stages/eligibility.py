@@ -1,5 +1,8 @@
 """Why a node cannot take part in a benchmark."""
 
+from collections import Counter
+from collections.abc import Iterable
+
 from fabverify.checks.check import Subject
 from fabverify.checks.tools import missing_binary, missing_mpirun
 from fabverify.facts.gpu import GPUS, GpuReport
@@ -35,6 +38,27 @@ def unfit(gpus: GpuReport | Unknown) -> Finding | None:
 
 def lost_in_run(trouble: Trouble) -> Finding:
     return Finding("error", f"lost during the run: {trouble.message}", trouble.remedy)
+
+
+def may_be_ours(excuse: Finding) -> bool:
+    return excuse.skip_reason == "busy" and excuse.message.endswith(("_perf", "_perf_mpi"))
+
+
+def short_of_gpus(node: Subject) -> Finding | None:
+    """The GPUs that are left might well pass, and so hide that one is missing."""
+    found, expected = len(need(node.facts.gpus).gpus), node.expected.gpu_count
+    if expected and found < expected.value:
+        return skipped("blocked", f"it has {found} of its {expected.value} GPUs")
+    return None
+
+
+def namesakes(nodes: Iterable[Subject]) -> dict[str, Finding]:
+    """They may be one machine listed twice, and their logs could not be told apart."""
+    names = {n.name: name.partition(".")[0] for n in nodes if (name := known(n.facts.hostname))}
+    holders = Counter(names.values())
+    remedy = "Check that ansible_host differs between them, and give each node its own name."
+    error = Finding("error", "these nodes share a host name with another", remedy)
+    return {host: error for host, name in names.items() if holders[name] > 1}
 
 
 def changed_since_survey(node: Subject, second_look: Transcript) -> Finding | None:

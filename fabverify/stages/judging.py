@@ -65,9 +65,6 @@ def _correctness(job: Job, transcript: Transcript, reply: Reply, run: NcclRun) -
         # A benchmark can take its node down, so losing the node in mid-job is a failure.
         message = f"lost {job.nodes[0].name}, which launches the job: {trouble.message}"
         return Finding("fail" if run.is_benchmark else "error", message, trouble.remedy)
-    if len(set(job.rank_hosts)) < len(job.nodes):
-        remedy = "Check that ansible_host differs between them, and give each node its own name."
-        return Finding("error", "some of the nodes have the same host name", remedy)
     # mpirun also exits 137 when a rank is killed; only the clock tells that from a timeout.
     timed_out = reply.timed_out and transcript.seconds >= job.deadline - 1
     last_words = _last_words(transcript.stderr.strip() or reply.output.strip())

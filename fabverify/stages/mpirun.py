@@ -1,5 +1,6 @@
 """The command that starts an nccl-tests job from its first node, with Open MPI 4 or 5."""
 
+import re
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -52,6 +53,9 @@ def job_for(benchmark: Nccl, nodes: Sequence[Subject], addresses: Mapping[str, s
     words = [mpirun.path, "--allow-run-as-root", *first.settings.launcher_args]
     if "--bind-to" not in words and "-bind-to" not in words:
         words += ["--bind-to", "none"]
+    if not re.search(r"\) [1-4]\.", mpirun.version) and "--output" not in words:
+        # Open MPI 5 otherwise holds back half a row, and joins it to the next line on stderr.
+        words += ["--output", ":raw"]
     words += _programs(benchmark, nodes, addresses, deadline)
     command = after_prologue(first.settings, f"exec {shlex.join(words)}")
     return Job(tuple(nodes), command, deadline)

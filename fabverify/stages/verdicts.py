@@ -26,7 +26,7 @@ def stage_report(
     hosts: Sequence[str],
     absent: Mapping[str, Finding],
     trials: Sequence[Trial],
-    unwell: Container[str] = (),
+    unwell: Container[str],
 ) -> StageReport:
     """`absent` says why a host was kept out: a skip, or an `error` that names what it lacks."""
     cases = Casebook(trials)

@@ -100,3 +100,8 @@ def test_names_stay_the_same_whatever_the_pairing(tmp_path):
 )
 def test_a_mistyped_fault_is_bad_usage(fault):
     assert fabverify("demo", "--fault", fault).code == 2
+
+
+def test_the_only_partner_of_a_node_with_a_dead_port_is_not_failed(tmp_path):
+    demo = fabverify("demo", "--nodes", 2, "--fault", "port-down:gpu002", output=tmp_path)
+    assert demo.accused == demo.hosts_with(None, "fail") == ["gpu002"]

@@ -28,7 +28,8 @@ static void log_network(const struct process *me, int spans_hosts) {
     const char *note = getenv("NCCL_LAB_NOTE");
 #define INFO(format, ...) \
     fprintf(log, "%s:%d:%d [0] NCCL INFO " format "\n", me->host, getpid(), getpid(), __VA_ARGS__)
-    if (note) INFO("NCCL_LAB_NOTE set by environment to %s", note);
+    static int calls;
+    if (note && !calls++) INFO("NCCL_LAB_NOTE set by environment to %s", note);
     if (tcp) INFO("NET/IB : %s", "No device found.");
     INFO("Using network %s", tcp ? "Socket" : "IB");
     if (spans_hosts)
@@ -76,6 +77,12 @@ int main(int argc, char **argv) {
     if (spans_hosts && any(all, count, "socket")) busbw = 3;
     for (long size = first; rank == 0 && size <= last; size *= factor) {
         printf("%12ld  %12ld     float     sum      -1", size, size / 4);
+        if (size == last) { /* As in a real job, the row waits while rank 0 logs. */
+            fflush(stdout);
+            usleep(100000);
+            log_network(&me, spans_hosts);
+            usleep(100000);
+        }
         for (int placement = 0; placement < 2; placement++)
             printf("  %7.1f  %6.2f  %6.2f  %6d", size / busbw / 500, busbw / 2, busbw, wrong);
         puts("");

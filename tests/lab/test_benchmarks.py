@@ -100,6 +100,7 @@ def test_stopping_the_controller_ends_the_ranks_and_leaves_a_red_report(lab, tmp
     killed = stop == signal.SIGKILL
     assert run.code == (-stop if killed else 128 + stop)
     assert run.report["verdict"] == ("incomplete" if killed else "interrupted")
+    assert killed or (tmp_path / "evidence/all-all_reduce/round-1/gpu001.txt").exists()
     assert not run.junit_is_green
 
 
@@ -120,6 +121,7 @@ def test_prologue_prefix_and_settings_reach_every_rank_as_text(lab, open_mpi, tm
     run = lab.run(tmp_path, *TWO, "-e", json.dumps(settings), *open_mpi)
 
     assert (run.code, run.problems) == (0, []), run.text
+    assert {m["rows"][-1]["size"] for m in run.report["measurements"]} == {8 << 30}
     evidence = (tmp_path / run.report["measurements"][-1]["evidence"]).read_text()
     for host in ("gpu001", "gpu002"):
         assert evidence.count(f"prefix {host}\n") == 8

@@ -78,6 +78,7 @@ def test_when_limit_and_variables_choose_hosts_and_arguments(tmp_path):
         ("check: gpu.cont", "3: .*did you mean gpu.count"),
         ("check:", "3: expected a name"),
         ("name: nothing", "3: .*exactly one module"),
+        ("nccl: {scope: pair, env: {A: '{{ inventory_hostname }}'}}", "3: .*no partner"),
         ("nccl:", "3: scope: must be set"),
         ("nccl:\n      scope: node\n      max_size: big", "5: max_size: .*not a size"),
         ("nccl: {scope: node, max_size: 1M}", "3: min_size"),

@@ -1,6 +1,9 @@
 """`fabverify run` as a user starts it, against `fabverify demo --serve`."""
 
 import json
+import subprocess
+import sys
+from pathlib import Path
 
 import paramiko
 import pytest
@@ -135,3 +138,54 @@ def test_list_hosts_runs_nothing(tmp_path):
     prod = REPOSITORY / "inventories/prod.yml"
     listed = fabverify("run", prod, "--list-hosts", "-l", "gpu[015-016]", cwd=tmp_path)
     assert (listed.code, listed.text, list(tmp_path.iterdir())) == (0, "gpu015\ngpu016\n", [])
+
+
+def test_one_machine_under_several_names_is_not_a_cluster(inventory, tmp_path):
+    same = "ansible_user=gpu001"
+    run = fabverify(
+        "run", inventory, "-t", "benchmarks", "-e", same, "-l", "!gpu004", output=tmp_path
+    )
+    assert (run.code, run.report["measurements"]) == (3, [])
+
+
+def test_a_node_short_of_a_gpu_cannot_pass_on_benchmarks_alone(inventory, tmp_path):
+    arguments = ("-t", "node", "-l", "gpu001", "-e", "fabverify_gpu_count=9")
+    run = fabverify("run", inventory, *arguments, output=tmp_path)
+    assert (run.code, "8 of its 9 GPUs" in run.text) == (3, True)
+
+
+def test_a_mistyped_flag_leaves_no_green_report(inventory, tmp_path):
+    assert fabverify("run", inventory, "-t", "limits", output=tmp_path).junit_is_green
+
+    run = fabverify("run", inventory, "--froks", "3", output=tmp_path)
+
+    assert (run.code, run.junit_is_green, run.report["verdict"]) == (2, False, "incomplete")
+
+
+def test_a_reader_that_goes_away_changes_nothing(inventory, tmp_path):
+    command = [sys.executable, "-m", "fabverify", "run", inventory, "-t", "limits", "-o", tmp_path]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
+        process.stdout.close()
+    assert process.returncode == 0
+
+
+def test_our_own_lingering_ranks_are_waited_for(inventory, tmp_path):
+    root = yaml.safe_load(inventory.read_text())["gpu"]["vars"]["fabverify_root"]
+    program = Path(root.replace("{{ inventory_hostname }}", "gpu001")) / "usr/bin/nvidia-smi"
+    original, mark = program.read_text(), tmp_path / "ran"
+    process = (
+        "<process_info><type>C</type><process_name>all_reduce_perf</process_name></process_info>"
+    )
+    gpus = f"<gpu><processes>{process}</processes></gpu>{'<gpu/>' * 7}"
+    busy = f"<nvidia_smi_log>{gpus}</nvidia_smi_log>"
+    # Busy at the first look after each benchmark, which leaves the mark.
+    once = f"[ -s {mark} ] && {{ : >{mark}; echo '{busy}'; exit; }}"
+    prefix = ["sh", "-c", f'case "$*" in *_perf\\ -b*) echo 1 >{mark};; esac; exec "$@"', "-"]
+    arguments = ["-l", "gpu[001-002]", "-e", json.dumps({"fabverify_command_prefix": prefix})]
+    program.write_text(original.replace("\n", f"\n{once}\n", 1))
+    try:
+        run = fabverify("run", inventory, "-t", "node,pair", *arguments, output=tmp_path / "out")
+    finally:
+        program.write_text(original)
+
+    assert (run.code, run.report["coverage"]["benchmarked"]) == (0, 2), run.text
