@@ -35,6 +35,7 @@ def pci_devices(node: SimulatedNode) -> Iterator[Device]:
         to_gpu, to_nic = (f"{switch}/0000:{bus + 2:02x}:0{port}.0" for port in (0, 1))
         # Root ports redirect on healthy servers too: nothing between a GPU and its NIC crosses one.
         yield _bridge(root_port, _ACS_REDIRECTING)
+        yield _bridge(switch, 0)
         for port in (to_gpu, to_nic):
             yield _bridge(port, _ACS_REDIRECTING if node.has_acs else 0)
         if index < node.gpus:

@@ -33,6 +33,16 @@ class Row:
 
 
 @dataclass(frozen=True, slots=True)
+class Expected:
+    """The bus bandwidth, in GB/s, that a job should reach at one size."""
+
+    size: int
+    low: float
+    typical: float | None
+    high: float | None
+
+
+@dataclass(frozen=True, slots=True)
 class Measurement:
     """One benchmark job, as the run record keeps it."""
 
@@ -49,3 +59,7 @@ class Measurement:
     rows: tuple[Row, ...]
     networks: Mapping[str, str | None]
     evidence: str
+    program: str = "nccl-tests"
+    expected: tuple[Expected, ...] = ()
+    item: str | None = None  # the first host's NIC, in a test of one rail
+    repeat: int = 1

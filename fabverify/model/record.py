@@ -50,6 +50,7 @@ class RunRecord:
     results: tuple[Result, ...] = ()
     culprits: tuple[Culprit, ...] = ()
     measurements: tuple[Measurement, ...] = ()
+    good_nodes: tuple[str, ...] = ()  # benchmarked, with nothing against them
     facts: Mapping[str, object] = field(default_factory=dict)
 
     def counts_as(self, result: Result) -> Status:

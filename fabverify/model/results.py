@@ -69,6 +69,7 @@ class Culprit:
     item: str | None
     confirmed: bool
     cause: str
+    remedy: str | None = None
 
 
 _FINDING_FIELDS = tuple(field.name for field in fields(Finding))

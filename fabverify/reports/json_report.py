@@ -32,7 +32,9 @@ def json_report(record: RunRecord) -> Iterator[str]:
         "playbook": record.playbook,
         "started": record.started,
         "seconds": round(record.seconds, 2),
+        "stop": plain(record.stop),
         "coverage": plain(record.coverage),
+        "good_nodes": record.good_nodes,
     }
     yield "{\n"
     for key, value in heading.items():

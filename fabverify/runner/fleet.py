@@ -43,7 +43,7 @@ class Fleet:
     def probe(self, title: str | None, folder: str, errands: Sequence[Errand]) -> Iterator[Answer]:
         return self._send(title, folder, errands, self.pool.forks, MAX_PROBE_BYTES)
 
-    def launch(self, title: str, folder: str, errands: Sequence[Errand]) -> Iterator[Answer]:
+    def launch(self, title: str | None, folder: str, errands: Sequence[Errand]) -> Iterator[Answer]:
         return self._send(title, folder, errands, MAX_JOBS_AT_ONCE, MAX_JOB_BYTES)
 
     def _send(

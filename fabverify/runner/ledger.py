@@ -28,6 +28,8 @@ class Ledger:
         self.redact = Redactor(plan.secrets)
         self.sidelined: dict[str, Finding] = {}  # who sits out all further benchmarks, and why
         self.rank_memlocks: dict[str, Limit] = {}  # the lowest that a rank has had on each host
+        self.leaves: dict[str, str] = {}  # for each host, the leaf switches that it was found under
+        self.cabled_to: dict[tuple[str, str], str] = {}  # a host's NIC's switch port, in words
         self._plan = plan
         self._settings = {name: node.settings for name, node in plan.nodes.items()}
         self._today = date.today()

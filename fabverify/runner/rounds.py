@@ -10,22 +10,22 @@ from fabverify.facts.gpu import GPUS
 from fabverify.facts.limits import split_rank_limits
 from fabverify.facts.node import collection_script
 from fabverify.model.results import Finding
-from fabverify.remote.transcript import Transcript
 from fabverify.runner.fleet import Errand, Fleet
+from fabverify.runner.launching import Launcher
 from fabverify.runner.ledger import Ledger
 from fabverify.runner.plan import PlannedTask
 from fabverify.runner.survey import Surveyed
 from fabverify.stages.eligibility import (
     changed_since_survey,
-    lacking,
     may_be_ours,
+    nameless,
     namesakes,
     not_applicable,
     short_of_gpus,
     unfit,
 )
-from fabverify.stages.judging import judge_job, script_for
-from fabverify.stages.mpirun import Job, gpus_on, job_for
+from fabverify.stages.job import Job, JobOutput, Member
+from fabverify.stages.judging import judge_job
 from fabverify.stages.stage import Stage
 from fabverify.stages.verdicts import stage_report
 
@@ -42,11 +42,13 @@ class StageRun:
         nodes: Mapping[str, Surveyed],
         fleet: Fleet,
         ledger: Ledger,
+        launcher: Launcher,
     ) -> None:
         self._task = task
         self._stage = stage
         self._nodes = {host: nodes[host] for host in task.hosts if host in nodes}
         self._fleet = fleet
+        self._launcher = launcher
         self._ledger = ledger
         self._namesakes = namesakes(node.subject for node in self._nodes.values())
         self._absent = {host: why for host in self._nodes if (why := self._excuse(host))}
@@ -75,7 +77,8 @@ class StageRun:
             or unfit(node.facts.gpus)
             or short_of_gpus(node)
             or self._namesakes.get(host)
-            or lacking(self._stage, node)
+            or nameless(node)
+            or self._launcher.lacking(self._stage.benchmark, host)
         )
 
     def _idle_groups(self, number: int) -> list[Group]:
@@ -113,37 +116,31 @@ class StageRun:
                 yield host, why
 
     def _run_round(self, number: int, groups: Sequence[Group]) -> None:
-        addresses = {host: node.target.address for host, node in self._nodes.items()}
-        jobs = {
-            group[0]: job_for(
-                self._stage.benchmark, [self._nodes[host].subject for host in group], addresses
-            )
+        jobs = [
+            Job(self._stage.benchmark, tuple(Member.whole(self._nodes[h].subject) for h in group))
             for group in groups
-        }
-        errands = [Errand(h, self._nodes[h].target, script_for(job)) for h, job in jobs.items()]
+        ]
         title = self._task.name if number == 1 else f"{self._task.name}, round {number}"
         judged = {}
         try:
-            for answer in self._fleet.launch(title, self._folder(number), errands):
-                job = jobs[answer.label]
-                transcript = self._noting_limits(job, answer.transcript)
-                judged[answer.label] = judge_job(
-                    self._stage, number, job, transcript, answer.evidence
+            for job, output in self._launcher.launch(title, self._folder(number), jobs):
+                judged[job.nodes[0].name] = judge_job(
+                    self._stage, number, job, self._noting_limits(job, output)
                 )
         finally:
             # In the planned order, so that the next round does not depend on who finished first.
-            for trial, measurement in (judged[host] for host in jobs if host in judged):
+            for trial, measurement in (judged[host] for host, *_ in groups if host in judged):
                 self._trials.append(trial)
                 self._ledger.add_measurement(measurement)
 
-    def _noting_limits(self, job: Job, transcript: Transcript) -> Transcript:
+    def _noting_limits(self, job: Job, output: JobOutput) -> JobOutput:
         """Takes what the ranks said of their limits out of the job's output."""
-        limits, stderr = split_rank_limits(transcript.stderr)
-        hosts = [node.name for node in job.nodes for _ in range(gpus_on(node))]
+        limits, stderr = split_rank_limits(output.transcript.stderr)
+        hosts = [member.node.name for member in job.members for _ in range(member.gpus)]
         for rank, host in enumerate(hosts):
             if rank in limits:
                 self._ledger.add_rank_memlock(host, limits[rank])
-        return replace(transcript, stderr=stderr)
+        return replace(output, transcript=replace(output.transcript, stderr=stderr))
 
     def _folder(self, number: int) -> str:
         return f"{self._stage.name}-{self._stage.test}/round-{number}"

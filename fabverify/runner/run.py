@@ -12,6 +12,7 @@ from fabverify.model.record import RunRecord, Stop
 from fabverify.remote.pool import Pool
 from fabverify.runner.checking import run_checks
 from fabverify.runner.fleet import Fleet
+from fabverify.runner.launching import Launcher
 from fabverify.runner.ledger import Ledger
 from fabverify.runner.options import RunOptions
 from fabverify.runner.output import Output
@@ -65,7 +66,7 @@ def _play(plan: Plan, fleet: Fleet, ledger: Ledger) -> None:
             surveyed, nodes = play.nodes, survey(play.nodes, folder, fleet, ledger)
         for task in play.tasks:
             if isinstance(task.action, Stage):
-                StageRun(task, task.action, nodes, fleet, ledger).run()
+                StageRun(task, task.action, nodes, fleet, ledger, Launcher(nodes, fleet)).run()
             else:
                 chosen = {host: nodes[host] for host in task.hosts if host in nodes}
                 if task.becomes:

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Iterable
 
 from fabverify.checks.check import Subject
-from fabverify.checks.tools import missing_binary, missing_mpirun
 from fabverify.facts.gpu import GPUS, GpuReport
 from fabverify.facts.node import parse_fact
 from fabverify.facts.probe import Unknown, known, need
@@ -73,11 +72,7 @@ def changed_since_survey(node: Subject, second_look: Transcript) -> Finding | No
     return unfit(gpus)
 
 
-def lacking(stage: Stage, node: Subject) -> Finding | None:
-    """An `error` that says what must be installed."""
+def nameless(node: Subject) -> Finding | None:
     if not known(node.facts.hostname):
         return Finding("error", "the node's host name is unknown", "Check `uname -n`.")
-    needs_mpirun = stage.name != "node"
-    return missing_binary(node, stage.benchmark.collective) or (
-        missing_mpirun(node) if needs_mpirun else None
-    )
+    return None

@@ -1,35 +1,33 @@
 """Judges one job: correctness first, then each host's transport, then bandwidth."""
 
 import re
+from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 
 from fabverify.checks.nccl_bandwidth import ONE_GPU, judge_bandwidth
 from fabverify.checks.nccl_run import Launch, judge_run
 from fabverify.checks.nccl_transport import Transports
 from fabverify.diagnosis.trials import Trial
-from fabverify.model.benchmarks import Measurement
+from fabverify.hardware.bandwidth import NoRangeError
+from fabverify.model.benchmarks import Expected, Measurement
 from fabverify.model.results import Finding, skipped
 from fabverify.nccl.reader import read_run
 from fabverify.nccl.runs import NcclRun
-from fabverify.remote.script import Reply, Script, Step
+from fabverify.remote.script import Reply
 from fabverify.remote.transcript import Transcript
 from fabverify.stages.bounds import HOW_TO_DECLARE, bounds_for, wanted_of
-from fabverify.stages.mpirun import Job, short_name
+from fabverify.stages.job import Job, JobOutput, short_name
 from fabverify.stages.stage import Stage
 
-_STEP = "benchmark"
 _MAX_LAST_WORDS = 20_000
 _RUN_FAILED = skipped("blocked", "the job failed")
 
 
-def script_for(job: Job) -> Script:
-    return Script([Step(_STEP, job.command, job.deadline, merge_stderr=False)])
-
-
 def judge_job(
-    stage: Stage, round_number: int, job: Job, transcript: Transcript, evidence: str
+    stage: Stage, round_number: int, job: Job, output: JobOutput
 ) -> tuple[Trial, Measurement]:
-    reply = transcript.replies.get(_STEP, Reply("", None))
+    reply, transcript, evidence = output.reply, output.transcript, output.evidence
     run = read_run([*transcript.stderr.split("\n"), *reply.output.split("\n")])
     correctness = _correctness(job, transcript, reply, run)
     has_run = correctness.status in ("pass", "warn")
@@ -50,12 +48,14 @@ def judge_job(
         collective=stage.benchmark.collective,
         algorithm=stage.benchmark.algorithm,
         ranks=len(job.rank_hosts),
-        command=job.command,
+        command=output.command,
         exit_status=reply.status,
         seconds=round(transcript.seconds, 2),
         rows=run.rows,
         networks={name: log.network if log else None for name, log in logs.items()},
         evidence=evidence,
+        program=output.program,
+        expected=tuple(_expected(stage, job, run)),
     )
     return trial, measurement
 
@@ -100,3 +100,13 @@ def _bandwidth(stage: Stage, job: Job, run: NcclRun) -> Finding:
         on_network=len(job.nodes) > 1,
         how_to_declare=HOW_TO_DECLARE,
     )
+
+
+def _expected(stage: Stage, job: Job, run: NcclRun) -> Iterator[Expected]:
+    """An explicit range is for the largest size alone; the model has one for each."""
+    sizes = sorted({row.size for row in run.rows if row.size})
+    with suppress(NoRangeError):
+        for size in sizes:
+            bounds = bounds_for(stage.benchmark, job.nodes, run, size)
+            if bounds.typical or size == sizes[-1]:
+                yield Expected(size, bounds.low, bounds.typical, bounds.high)

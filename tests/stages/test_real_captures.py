@@ -13,8 +13,8 @@ from fabverify.inventory.settings import Settings
 from fabverify.playbook.modules import Nccl
 from fabverify.remote.script import Reply
 from fabverify.remote.transcript import Transcript
+from fabverify.stages.job import Job, JobOutput, Member
 from fabverify.stages.judging import judge_job
-from fabverify.stages.mpirun import Job
 from fabverify.stages.stage import Stage
 from tests.support import DATA
 
@@ -32,9 +32,10 @@ def judge(text, hosts=TWO, status=0, stderr="", busbw=None, **declared):
     settings = Settings.model_validate({f"fabverify_{k}": v for k, v in declared.items()})
     nodes = {h: (settings, parse_facts({"hostname": Reply(h, 0), "gpus": GPUS})) for h in hosts}
     expected = expectations_of(nodes, len(nodes))
-    job = Job(tuple(Subject(h, *nodes[h], expected[h]) for h in hosts), "mpirun", 300)
-    transcript = Transcript({"benchmark": Reply(text, status)}, stderr, seconds=5)
-    return judge_job(Stage("t", Nccl(scope="all", busbw=busbw)), 1, job, transcript, "")[0]
+    members = tuple(Member.whole(Subject(h, *nodes[h], expected[h])) for h in hosts)
+    benchmark = Nccl(scope="all", busbw=busbw)
+    output = JobOutput("mpirun", Reply(text, status), Transcript({}, stderr, seconds=5), "")
+    return judge_job(Stage("t", benchmark), 1, Job(benchmark, members), output)[0]
 
 
 def judge_capture(name, hosts=TWO, **options):
