@@ -10,7 +10,7 @@ import yaml
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from fabverify.demo.faults import Fault, with_faults
+from fabverify.demo.faults import Fault, simulated_nodes
 from fabverify.demo.node import SimulatedNode
 from fabverify.demo.server import Server
 from fabverify.demo.tree import link_utilities, write_tree
@@ -33,7 +33,7 @@ def simulated_cluster(
         raise InputError(Origin(str(inventory)), "it exists, and is not the demo's to replace")
     with tempfile.TemporaryDirectory(prefix="fabverify-demo-", ignore_cleanup_errors=True) as name:
         home = Path(name)
-        nodes = [with_faults(SimulatedNode(host, seed), faults) for host in hosts]
+        nodes = simulated_nodes(hosts, faults, seed)
         link_utilities(home / "bin")
         for node in nodes:
             write_tree(node, home / "nodes" / node.name)

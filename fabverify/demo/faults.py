@@ -1,6 +1,6 @@
 """The faults that can be planted. Each is a change to the description of one node or NIC."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,6 +16,7 @@ class Kind:
     description: str
     changes: Mapping[str, Any]
     on_nic: bool = False
+    on_leaf: bool = False
 
 
 KINDS = {
@@ -26,6 +27,7 @@ KINDS = {
     "socket-fallback": Kind("the verbs provider is missing", {"has_verbs_provider": False}),
     "ib-disabled": Kind("nccl.conf turns RDMA off", {"nccl_conf": "NCCL_IB_DISABLE=1\n"}),
     "slow-node": Kind("NVLink runs at 60% of its speed", {"nvlink_health": 0.6}),
+    "slow-uplink": Kind("its leaves' uplinks run at 60%", {"uplink_health": 0.6}, on_leaf=True),
     "hang": Kind("jobs across nodes hang", {"hangs": True}),
     "gpu-missing": Kind("a GPU has fallen off the bus", {"gpus": 7}),
     "driver-mismatch": Kind("the driver was upgraded, no reboot", {"driver_library": "570.86"}),
@@ -80,6 +82,22 @@ def parse_fault(text: str, hosts: list[str]) -> Fault:
     if nic and nic not in nics:
         raise InputError(_OPTION, f"{host} has no NIC {nic}; it has {nics[0]} to {nics[-1]}")
     return Fault(kind, host, (nic or _DEFAULT_NIC) if KINDS[kind].on_nic else None)
+
+
+def simulated_nodes(
+    hosts: Sequence[str], faults: Sequence[Fault], seed: int
+) -> list[SimulatedNode]:
+    """From 8 nodes up there are two leaf groups, and from 12 up there are three."""
+    count = max(1, min(len(hosts) // 4, 3))
+    leaves = {host: "abc"[index * count // len(hosts)] for index, host in enumerate(hosts)}
+    spread = [
+        replace(fault, host=host)
+        for fault in faults
+        if KINDS[fault.kind].on_leaf
+        for host in hosts
+        if leaves[host] == leaves[fault.host]
+    ]
+    return [with_faults(SimulatedNode(h, seed, leaves[h]), [*faults, *spread]) for h in hosts]
 
 
 def with_faults(node: SimulatedNode, faults: Iterable[Fault]) -> SimulatedNode:

@@ -27,6 +27,8 @@ class SimulatedNode:
 
     name: str
     seed: int = 0
+    leaf: str = "a"  # names the leaf switches that it is under, one for each rail
+    uplink_health: float = 1.0  # of those leaves
     gpus: int = 8
     driver: str = "550.127.08"
     driver_library: str = "550.127.08"

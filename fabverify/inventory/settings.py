@@ -90,6 +90,11 @@ class Settings(Schema):
     oversubscription: Ratio = 1
     sharp: bool = False
 
+    # Where the node stands
+    rack: Text | None = None
+    leaf_group: Text | None = None
+    exclusive_fabric: bool = False
+
     # How benchmarks start
     launcher: Annotated[Literal["auto", "mpirun"], Lowercase] = "auto"
     launcher_args: Words = ()
@@ -102,6 +107,7 @@ class Settings(Schema):
     job_timeout: Seconds = 300
 
     # The run
+    soak_minutes: Annotated[float, Field(ge=0, le=10_080)] = 0
     nodes: Lines | None = None
     min_coverage: Annotated[float, BeforeValidator(_share)] = 1.0
     known_hosts: Text | None = None
