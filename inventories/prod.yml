@@ -12,8 +12,17 @@ all:
 
   children:
     gpu:
-      hosts:
-        gpu[001:016]:
+      # Nodes under the same leaf switches. Pairs stay inside a group, and the uplinks between
+      # groups are tested apart. Where the fabric can be discovered, this is optional.
+      children:
+        su1:
+          hosts:
+            gpu[001:008]:
+          vars: {fabverify_leaf_group: su1}
+        su2:
+          hosts:
+            gpu[009:016]:
+          vars: {fabverify_leaf_group: su2}
       vars:
         # What each node should have
         fabverify_platform: hgx-h100          # a profile; the lines below override it
@@ -33,6 +42,8 @@ all:
         # fabverify_prologue: module load openmpi nccl
         # fabverify_launcher_args: --mca btl_tcp_if_include bond0
         # fabverify_command_prefix: apptainer exec --nv /images/nccl-tests.sif
+
+        # fabverify_soak_minutes: 60          # at the end of the acceptance playbook
 
         # The expected bandwidth follows from the hardware. To set your own, in GB/s:
         # fabverify_checks:

@@ -1,6 +1,8 @@
-# Day zero: every check, then a wide sweep on each node, on pairs, and on all nodes.
+# Day zero: every check, then every stage, with wide sweeps. It needs the fabric to itself.
 - name: Acceptance
   hosts: all
+  vars:
+    collectives: [all_reduce, all_gather, reduce_scatter, alltoall]
   tasks:
     - name: GPUs and driver
       check: gpu.*
@@ -39,17 +41,45 @@
       tags: [diag]
 
     - name: Each node alone
-      nccl: {scope: node, min_size: 8MiB, max_size: 8GiB}
+      nccl: {scope: node, collective: "{{ collectives }}", min_size: 8MiB}
       tags: [benchmarks, node]
 
     # Between two nodes NCCL prefers a tree, which can hide the loss of a third of the network.
-    - name: Pairs of nodes
-      nccl: {scope: pair, algorithm: ring, min_size: 8MiB, max_size: 8GiB}
+    - name: Pairs in a ring
+      nccl: {scope: pair, algorithm: ring, min_size: 8, step_factor: 4, repeats: 3}
       tags: [benchmarks, pair]
 
+    - name: Pairs as NCCL chooses
+      nccl: {scope: pair}
+      tags: [benchmarks, pair]
+
+    - name: NCCL on each rail
+      nccl: {scope: rail, algorithm: ring, min_size: 1GiB, max_size: 1GiB}
+      tags: [benchmarks, rail]
+
+    - name: perftest on each rail
+      perftest:
+      tags: [benchmarks, perftest]
+
+    - name: Each group alone
+      nccl: {scope: group, algorithm: ring}
+      tags: [benchmarks, group]
+
+    - name: Pairs across groups
+      nccl: {scope: across, algorithm: ring, min_size: 2GiB, repeats: 3}
+      tags: [benchmarks, across]
+
+    - name: Jobs of growing size
+      nccl: {scope: scale, collective: "{{ collectives }}", min_size: 8MiB}
+      tags: [benchmarks, scale]
+
     - name: All nodes together
-      nccl: {scope: all, min_size: 8MiB, max_size: 8GiB}
+      nccl: {scope: all, collective: "{{ collectives }}", min_size: 8}
       tags: [benchmarks, cluster]
+
+    - name: Soak
+      nccl: {scope: soak, min_size: 8GiB}
+      tags: [benchmarks, soak]
 
     - name: Errors under load
       check: load.*

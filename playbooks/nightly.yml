@@ -1,4 +1,4 @@
-# The short form of acceptance: the same checks and stages, with only the large sizes.
+# The short form of acceptance: the same checks, and only all_reduce. It is safe beside live jobs.
 - name: Nightly
   hosts: all
   tasks:
@@ -35,16 +35,37 @@
       tags: [checks, site]
 
     - name: Each node alone
-      nccl: {scope: node, min_size: 1GiB, max_size: 4GiB, iterations: 10}
+      nccl: {scope: node, min_size: 1GiB, max_size: 4GiB}
       tags: [benchmarks, node]
 
     # Between two nodes NCCL prefers a tree, which can hide the loss of a third of the network.
-    - name: Pairs of nodes
-      nccl: {scope: pair, algorithm: ring, min_size: 1GiB, max_size: 4GiB, iterations: 10}
+    - name: Pairs in a ring
+      nccl:
+        {scope: pair, algorithm: ring, min_size: 16, max_size: 4GiB, step_factor: 4, repeats: 3,
+         beside_jobs: true}
       tags: [benchmarks, pair]
 
+    - name: NCCL on the suspects' rails
+      nccl:
+        {scope: rail, algorithm: ring, min_size: 1GiB, max_size: 1GiB, only_suspects: true,
+         beside_jobs: true}
+      tags: [benchmarks, rail]
+
+    - name: perftest on the suspects' rails
+      perftest: {only_suspects: true, beside_jobs: true}
+      tags: [benchmarks, perftest]
+
+    - name: Each group alone
+      nccl: {scope: group, algorithm: ring, min_size: 1GiB, max_size: 4GiB, beside_jobs: true}
+      tags: [benchmarks, group]
+
+    # This one fills the uplinks, so it runs only with fabverify_exclusive_fabric: true.
+    - name: Pairs across groups
+      nccl: {scope: across, algorithm: ring, min_size: 4GiB, max_size: 4GiB, beside_jobs: true}
+      tags: [benchmarks, across]
+
     - name: All nodes together
-      nccl: {scope: all, min_size: 1GiB, max_size: 4GiB, iterations: 10}
+      nccl: {scope: all, min_size: 1GiB, beside_jobs: true}
       tags: [benchmarks, cluster]
 
     - name: Errors under load

@@ -74,6 +74,24 @@ _OF_THE_RUN = (
         "Bus bandwidth is within the range expected of the hardware.",
         "It finds the faults that nothing on the node shows.",
     ),
+    Entry(
+        "perftest.run",
+        "`ib_write_bw` and `ib_write_lat`",
+        "RDMA writes get through on each rail.",
+        "It needs no MPI and no NCCL, so it tells their faults from the network's.",
+    ),
+    Entry(
+        "perftest.bandwidth",
+        "`ib_write_bw`, from GPU memory where the build allows",
+        "Each rail carries 85% of its line rate.",
+        "The slowest rail sets the pace of a collective.",
+    ),
+    Entry(
+        "perftest.latency",
+        "`ib_write_lat`",
+        "A small write takes at most 5 us on InfiniBand (9 on Grace systems) or 10 us on RoCE.",
+        "A NIC on the wrong leaf keeps its bandwidth, and gains hops.",
+    ),
 )
 
 
@@ -103,7 +121,10 @@ def reference() -> list[Entry]:
     ]
     subjects = list(dict.fromkeys(entry.id.partition(".")[0] for entry in entries))
     ranks = {subject: rank for rank, subject in enumerate(["ssh", *subjects])}
-    return sorted([*entries, *_OF_THE_RUN], key=lambda entry: ranks[entry.id.partition(".")[0]])
+    return sorted(
+        [*entries, *_OF_THE_RUN],
+        key=lambda entry: ranks.get(entry.id.partition(".")[0], len(ranks)),
+    )
 
 
 def ids_matching(patterns: Iterable[str], ids: Iterable[str]) -> set[str]:

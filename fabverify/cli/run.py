@@ -10,6 +10,7 @@ from fabverify.cli.options import ExtraVars, Inventory, Limit, Output, Playbook,
 from fabverify.model.errors import InputError, Origin
 from fabverify.model.record import RunRecord
 from fabverify.model.text import printable
+from fabverify.model.units import parse_duration
 from fabverify.runner.options import DEFAULT_FORKS, RunOptions
 
 
@@ -55,6 +56,12 @@ def run(
     list_hosts: Annotated[
         bool, Option("--list-hosts", help="Print the nodes that would be checked, and stop.")
     ] = False,
+    plan: Annotated[
+        bool, Option("--plan", help="Print the stages, commands and time, and start no test.")
+    ] = False,
+    max_time: Annotated[
+        str | None, Option(metavar="TIME", help="Stop after this long, such as 90s, 20m or 2h.")
+    ] = None,
     verbose: Verbose = 0,
 ) -> None:
     """Verify a cluster. Exits 0 if it passed, 1 if it failed, 3 if that could not be told."""
@@ -64,6 +71,7 @@ def run(
         output=output,
         junit=junit,
         strict=strict,
+        max_seconds=None if max_time is None else _seconds(max_time),
         limit=limit,
         tags=_tags(tags),
         skip_tags=_tags(skip_tags),
@@ -80,6 +88,12 @@ def run(
         from fabverify.runner.plan import make_plan
 
         echo("\n".join(make_plan(options).nodes))
+        return
+    if plan:
+        from fabverify.cli.terminal import TerminalProgress
+        from fabverify.runner.preview import preview
+
+        echo(printable("\n".join(preview(options, TerminalProgress()))))
         return
     raise Exit(run_and_report(options, verbose=verbose > 0).exit_code)
 
@@ -105,3 +119,10 @@ def _ask_password() -> str:
 
 def _tags(arguments: list[str] | None) -> frozenset[str]:
     return frozenset(" ".join(arguments or ()).replace(",", " ").split())
+
+
+def _seconds(text: str) -> float:
+    try:
+        return parse_duration(text)
+    except ValueError as error:
+        raise InputError(Origin("--max-time"), str(error)) from None

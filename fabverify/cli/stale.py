@@ -10,7 +10,7 @@ from pathlib import Path
 
 from fabverify.model.errors import InputError
 
-_WRITES_NOTHING = {"-h", "--help", "--list-hosts"}
+_WRITES_NOTHING = {"-h", "--help", "--list-hosts", "--plan"}
 
 
 def replace_stale_reports(arguments: Sequence[str]) -> None:

@@ -89,5 +89,5 @@ def _inventory(nodes: Sequence[SimulatedNode], home: Path, port: int) -> str:
         "fabverify_memlock": "unlimited",
         "fabverify_nccl_env": {"NCCL_SOCKET_IFNAME": "bond0"},
     }
-    hosts = {f"gpu[001:{len(nodes):03}]": None}
+    hosts = {node.name: {"fabverify_leaf_group": node.leaf} for node in nodes}
     return _HEADING + yaml.safe_dump({"gpu": {"hosts": hosts, "vars": variables}}, sort_keys=False)

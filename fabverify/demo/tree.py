@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from fabverify.demo import printouts
+from fabverify.demo import perftest, printouts
 from fabverify.demo.node import SimulatedNode
 from fabverify.demo.pci import nic_address, pci_devices
 from fabverify.model.errors import InputError, Origin
@@ -16,6 +16,11 @@ from fabverify.model.resources import PACKAGE
 _UTILITIES = ("sh", "timeout", "cat", "date", "env", "head", "od", "readlink", "sleep", "wc")
 _OPTIONAL_UTILITIES = ("bash",)
 _COLLECTIVES = ("all_reduce", "all_gather", "reduce_scatter", "alltoall")
+# The stand-in mpirun plays the whole job, and only needs to hear how each rank was started.
+_RANK = r"""if [ -n "$OMPI_COMM_WORLD_SIZE" ]; then
+  printf '%s\0' '' '' @WORDS@ "$@" ''; exec env -0
+fi
+"""
 _NCCL = "libnccl.so.2.27.7"
 
 
@@ -126,6 +131,7 @@ def _printouts(node: SimulatedNode) -> Iterator[tuple[str, str]]:
     yield "dcgmi", printouts.dcgmi_diag(node)
     for nic in node.nics:
         yield f"mlxlink -d {nic.name} -m -c", printouts.mlxlink(nic)
+        yield f"perftest {nic.name}", perftest.state(node, nic)
 
 
 def _programs(node: SimulatedNode, root: Path) -> Iterator[tuple[str, str]]:
@@ -149,9 +155,12 @@ def _programs(node: SimulatedNode, root: Path) -> Iterator[tuple[str, str]]:
         '[ "$1" = --version ] && { echo "mpirun (Open MPI) 4.1.7"; exit; }\n'
         + _stand_in("mpirun", str(root)),
     )
+    for program in ("ib_write_bw", "ib_write_lat"):
+        yield f"usr/bin/{program}", perftest.script(program, root)
     for collective in _COLLECTIVES:
         program = _stand_in("nccl_tests", str(root), collective)
-        yield f"opt/nccl-tests/build/{collective}_perf", program
+        rank = _RANK.replace("@WORDS@", shlex.join([str(root), collective]))
+        yield f"opt/nccl-tests/build/{collective}_perf", rank + program
 
 
 def _stand_in(module: str, *arguments: str) -> str:

@@ -1,89 +1,96 @@
-"""Joins a host's findings into causes and consequences, and names what to repair."""
+"""Names what to repair, and tells each culprit's story from the symptom down to the cause."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
 
+from fabverify.diagnosis.causes import nic_of, possible_causes
+from fabverify.model.hostlist import fold
 from fabverify.model.results import Culprit, Result
 
-_GPU_FAULTS = ("load.xid", "gpu.xid", "gpu.memory", "nvlink.manager", "nvlink.fabric")
-_SLOW_GPUS = (
-    "gpu.count",
-    "nvlink.links",
-    "nvlink.topology",
-    "gpu.thermal",
-    "load.gpu",
-    "load.nvlink",
+_SHARED = (
+    "With no node that passes, look at what they share: the image, NCCL's settings, the switches."
 )
-_SLOW_PATHS = ("rdma.pcie", "gpu.pcie", "rdma.bond", "gpudirect.module", "gpudirect.acs")
-_BAD_PATHS = ("roce.gid", "rdma.mtu", "rdma.manager", "gpudirect.acs", "load.memlock")
-_NO_RDMA = ("nccl.env", "rdma.devices", "rdma.link", "efa.provider", "efa.plugin")
-
-# For each check, the failures on the same host that can account for it, likeliest first.
-_CAUSES = {
-    "nccl.run": ("nccl.transport", "limits.memlock", *_NO_RDMA, *_BAD_PATHS, *_GPU_FAULTS),
-    "nccl.transport": (*_NO_RDMA, "gpudirect.module", "nccl.transport"),
-    "nccl.bandwidth": ("nccl.transport", *_NO_RDMA, *_SLOW_PATHS, *_SLOW_GPUS, "load.rdma"),
-    "nvlink.topology": ("nvlink.manager", "nvlink.links"),
-    "nvlink.fabric": ("nvlink.manager",),
-    "gpudirect.affinity": ("rdma.devices",),
-    "load.memlock": ("limits.memlock",),
-    "load.gpu": ("load.xid", "gpu.thermal"),
-    "dcgm.diag": _GPU_FAULTS,
-}
-# Within one node no NIC is used, so only these can.
-_CAUSES_WITHIN_NODE = {
-    **_CAUSES,
-    "nccl.run": ("nccl.env", "limits.shm", *_GPU_FAULTS),
-    "nccl.bandwidth": _SLOW_GPUS,
-}
-_ABOUT_NICS = ("rdma.", "roce.", "load.rdma")
 
 
-def link_causes(results: Sequence[Result]) -> list[Result]:
-    """The same results, with `explained_by` set wherever another one accounts for a finding."""
-    failures: defaultdict[tuple[str, str], list[Result]] = defaultdict(list)
-    first_errors: dict[tuple[tuple[str, ...], str], Result] = {}
+def culprits_of(
+    results: Sequence[Result], cabled_to: Mapping[tuple[str, str], str]
+) -> Iterator[Culprit]:
+    """One for each failure that nothing else explains. `results` have been through link_causes."""
+    stories = _Stories(results)
+    judged: defaultdict[tuple[str | None, ...], set[str]] = defaultdict(set)
+    alike: defaultdict[tuple[object, ...], list[Result]] = defaultdict(list)
     for result in results:
-        if result.status == "fail" and not result.cluster_wide:
-            failures[result.hosts[0], result.check].append(result)
-        elif result.status == "error" and result.test is None:
-            first_errors.setdefault((result.hosts, result.message), result)
-
-    def cause_of(result: Result) -> Result | None:
-        if result.status == "error" and result.test is None:
-            # One probe that fails leaves every check that reads it with the same error.
-            first = first_errors[result.hosts, result.message]
-            return None if first.check == result.check else first
-        if result.status not in ("fail", "warn") or result.waived:
-            return None
-        checks = (_CAUSES_WITHIN_NODE if result.stage == "node" else _CAUSES).get(result.check, ())
-        causes = (
-            cause
-            for check in checks
-            for host in result.hosts
-            for cause in failures.get((host, check), ())
-            if check != result.check or result.status == "warn"  # a fallback explains its omen
-        )
-        return next(causes, None)
-
-    return [replace(r, explained_by=cause.id) if (cause := cause_of(r)) else r for r in results]
-
-
-def culprits_of(results: Iterable[Result]) -> Iterator[Culprit]:
-    """One for each failure that nothing else explains; the undecided of a stage share one."""
-    undecided: defaultdict[tuple[str, str], list[Result]] = defaultdict(list)
-    for result in results:
-        if result.status != "fail" or result.explained_by:
-            continue
-        if result.undecided:
-            undecided[result.stage, result.check].append(result)
-        elif result.check.startswith(_ABOUT_NICS) and result.item not in (None, "libibverbs"):
-            yield Culprit("nic", result.hosts, result.item, True, result.message)
-        else:
-            cause = " ".join(filter(None, (result.item, result.message)))
-            yield Culprit("node", result.hosts, None, True, cause)
-    for (stage, _), failures in undecided.items():
+        where = result.stage, result.test, result.check
+        if result.status != "skip":
+            judged[where].update(result.hosts)
+        if result.status == "fail" and not result.explained_by:
+            kind = result.link or (None if result.undecided else result.remedy)
+            item = None if result.link else result.item
+            alike[where, item, kind, result.undecided].append(result)
+    for failures in alike.values():
+        first = failures[0]
         hosts = tuple(dict.fromkeys(host for failure in failures for host in failure.hosts))
-        cause = f"undecided in the {stage} stage: {failures[0].message}"
-        yield Culprit("shared", hosts, None, False, cause)
+        is_everywhere = 1 < len(hosts) == len(judged[first.stage, first.test, first.check])
+        if first.link:
+            story = f"{stories.of(first)}; it affects {fold(hosts)}"
+            yield Culprit("link", (), first.link, not first.undecided, story, first.remedy)
+        elif is_everywhere and not first.cluster_wide and (len(hosts) > 2 or not first.undecided):
+            story = f"every node has it, so the cause is shared: {stories.of(first)}"
+            remedy = _SHARED if first.undecided else first.remedy
+            yield Culprit("shared", hosts, nic_of(first), False, story, remedy)
+        elif first.undecided:
+            story = f"undecided: {stories.of(first)}"
+            yield Culprit("shared", hosts, nic_of(first), False, story, first.remedy)
+        else:
+            yield from (_own(failure, stories.of(failure), cabled_to) for failure in failures)
+
+
+def _own(failure: Result, story: str, cabled_to: Mapping[tuple[str, str], str]) -> Culprit:
+    if not (nic := nic_of(failure)):
+        return Culprit("node", failure.hosts, None, True, story, failure.remedy)
+    port = cabled_to.get((failure.hosts[0], nic))
+    story += f"; cabled to {port}" if port else ""
+    return Culprit("nic", failure.hosts, nic, True, story, failure.remedy)
+
+
+class _Stories:
+    def __init__(self, results: Sequence[Result]) -> None:
+        self._effects: defaultdict[str, list[Result]] = defaultdict(list)
+        self._warnings: defaultdict[str, list[Result]] = defaultdict(list)
+        self._perftest: defaultdict[str, set[str]] = defaultdict(set)
+        for result in results:
+            if result.status == "fail" and result.explained_by:
+                self._effects[result.explained_by].append(result)
+            elif result.status == "warn" and result.hosts and not result.test:
+                self._warnings[result.hosts[0]].append(result)
+            if result.stage == "perftest" and result.hosts:
+                self._perftest[result.hosts[0]].add(result.status)
+
+    def of(self, cause: Result) -> str:
+        """As in: reaches 181 of about 365 GB/s; rail mlx5_4 ...; its PCIe link is x8."""
+        chain = [cause]
+        while effects := self._effects.get(chain[0].id):
+            chain.insert(0, min(effects, key=lambda each: (not each.test, each.stage == "rail")))
+        figures = [_shortfall(effect) for effect in chain[:-1] if effect.value and effect.typical]
+        failed = [f"fails the {effect.stage} stage" for effect in chain[:-1] if effect.test]
+        item = None if cause.cluster_wide else cause.item
+        own = " ".join(filter(None, (item, cause.message, cause.test and f"({cause.stage} stage)")))
+        return "; ".join([*(figures or failed[-1:]), own, *self._hints(cause)])
+
+    def _hints(self, cause: Result) -> Iterator[str]:
+        if not cause.test or cause.cluster_wide or cause.undecided:
+            return
+        host, nic = cause.hosts[0], nic_of(cause)
+        for warning in self._warnings[host]:
+            if warning.check in possible_causes(cause) and nic_of(warning) in (None, nic):
+                yield f"perhaps because of {warning.check}: {warning.message}"
+                break
+        if cause.check.startswith("nccl.") and self._perftest[host] == {"pass"}:
+            yield "perftest passes on every rail, so look at NCCL and the GPUs, not the network"
+
+
+def _shortfall(result: Result) -> str:
+    figures = f"reaches {result.value:.3g} of about {result.typical:.3g} {result.unit}"
+    if not nic_of(result):
+        return f"{figures} in the {result.stage} stage"
+    return f"rail {result.item} {figures}" + " under perftest" * (result.stage == "perftest")

@@ -1,71 +1,95 @@
-"""One judged benchmark job, and what a set of them shows about each host."""
+"""A test to run, the same test once judged, and what a search makes of them all."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Literal, Protocol
 
 from fabverify.model.results import Finding
 
 Group = tuple[str, ...]
 
-# One failure could be the partner's. Two, with partners that pass elsewhere, cannot.
-PARTNERS_TO_CONFIRM = 2
+
+@dataclass(frozen=True, slots=True)
+class Lineup:
+    """Who takes part in one test. The first host launches it."""
+
+    hosts: Group
+    rail: int | None = None  # only each host's Nth compute NIC is used
+    about: Group = ()  # what the test is to tell of, where that is not all of its hosts
+
+
+@dataclass(frozen=True, slots=True)
+class Figure:
+    """A test's bandwidth, for comparing it with others."""
+
+    value: float
+    like: Hashable = None  # the same for tests that should give the same figure
+    margin: float | None = None  # below this share of its peers' it is slow; None not to compare
 
 
 @dataclass(frozen=True, slots=True)
 class Trial:
-    hosts: Group
+    lineup: Lineup
     run: Finding
     transport: Mapping[str, Finding]
     bandwidth: Finding
-    evidence: str
+    evidence: str = ""
+    figure: Figure | None = None
+    latency: Finding | None = None
+    round: int = 1
+
+    @property
+    def hosts(self) -> Group:
+        return self.lineup.hosts
 
     @property
     def launched(self) -> bool:
         return self.run.status != "error"
 
     @property
+    def fallen_back(self) -> list[str]:
+        """By their own logs: to TCP from RDMA, or to host memory from NVLink."""
+        return [host for host, finding in self.transport.items() if finding.status == "fail"]
+
+    @property
     def is_correct(self) -> bool:
-        return self.run.status in ("pass", "warn") and not any(map(self.fell_back, self.hosts))
+        return self.run.status in ("pass", "warn") and not self.fallen_back
+
+    @property
+    def is_slow(self) -> bool:
+        figures = filter(None, (self.bandwidth, self.latency))
+        return self.is_correct and any(finding.status == "fail" for finding in figures)
 
     @property
     def is_sound(self) -> bool:
         """Nothing was seen to be wrong, though something may have gone unjudged."""
-        return self.is_correct and self.bandwidth.status != "fail"
-
-    def fell_back(self, host: str) -> bool:
-        """By its own log: to TCP from RDMA, or to host memory from NVLink."""
-        return self.transport[host].status == "fail"
+        return self.is_correct and not self.is_slow
 
 
-class Casebook:
-    """The trials of one stage so far, indexed by host."""
+Outcome = Literal[
+    "cleared",
+    "guilty",
+    "undecided",  # it failed, and the fault may lie elsewhere
+    "victim",  # its only partners were at fault, so it has not really been measured
+]
 
-    def __init__(self, trials: Iterable[Trial]) -> None:
-        self.trials = tuple(trials)
-        self.good = {host for trial in self.trials if trial.is_sound for host in trial.hosts}
-        self._by_host: defaultdict[str, list[Trial]] = defaultdict(list)
-        for trial in self.trials:
-            for host in trial.hosts:
-                self._by_host[host].append(trial)
 
-    def of(self, host: str) -> list[Trial]:
-        return self._by_host.get(host, [])
+@dataclass(frozen=True, slots=True)
+class Ruling:
+    """What a stage has shown of one host, one NIC or one group, and the trial that shows it."""
 
-    def of_group(self, group: Group) -> list[Trial]:
-        return [trial for trial in self.of(group[0]) if trial.hosts == group]
+    outcome: Outcome
+    hosts: Group
+    trial: Trial
+    note: str = ""  # how that was established
+    group: str | None = None  # set for a ruling on its hosts as a whole; "" if they are all
+    link: str | None = None  # where the fault lies, when that is between hosts
 
-    def partners(self, host: str) -> set[str]:
-        return {other for trial in self.of(host) for other in trial.hosts} - {host}
 
-    def is_convicted(self, host: str) -> bool:
-        """By its own log, or by failing with enough partners that are known to be good."""
-        if host in self.good:
-            return False
-        if any(trial.fell_back(host) for trial in self.of(host)):
-            return True
-        return bool(self.good) and len(self.partners(host) & self.good) >= PARTNERS_TO_CONFIRM
+class Search(Protocol):
+    """A stage's planner. It holds no state: all that it knows is in the trials."""
 
-    def is_unexplained(self, trial: Trial) -> bool:
-        """It failed, although each of its hosts has passed another."""
-        return not trial.is_sound and self.good.issuperset(trial.hosts)
+    def next_round(self, free: Sequence[str], trials: Sequence[Trial]) -> list[Lineup]:
+        """Tests on disjoint hosts, out of those `free` to take part. None ends the stage."""
+
+    def rulings(self, free: Sequence[str], trials: Sequence[Trial]) -> list[Ruling]: ...

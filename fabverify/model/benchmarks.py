@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-Scope = Literal["node", "pair", "all"]
+Scope = Literal["node", "pair", "rail", "group", "across", "scale", "all", "soak"]
 Collective = Literal[
     "all_reduce", "all_gather", "reduce_scatter", "alltoall", "broadcast", "reduce", "sendrecv"
 ]
@@ -63,3 +63,4 @@ class Measurement:
     expected: tuple[Expected, ...] = ()
     item: str | None = None  # the first host's NIC, in a test of one rail
     repeat: int = 1
+    latency_us: float | None = None  # of the smallest message, if that is 1 KiB or less

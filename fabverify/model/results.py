@@ -32,6 +32,7 @@ class Finding:
     unit: str | None = None
     expected_from: ExpectedFrom | None = None
     skip_reason: SkipReason | None = None
+    typical: float | None = None  # what healthy hardware reaches
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +52,7 @@ class Result(Finding):
     evidence: str | None = None
     explained_by: str | None = None  # the id of the result that is its likely cause
     undecided: bool = False  # it failed, but the fault may lie with another host
+    link: str | None = None  # where the fault lies, when that is between its hosts
     waived: bool = False  # the site has accepted it, which makes it a warning
 
     @property

@@ -1,9 +1,11 @@
-"""Sizes in bytes, read and written with their units."""
+"""Sizes and durations, read and written with their units."""
 
 import re
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 
+_NUMBER = r"(\d{1,6}(?:\.\d+)?) *"
+_DURATION = re.compile(rf"(?:{_NUMBER}h *)?(?:{_NUMBER}m(?:in)? *)?(?:{_NUMBER}s?)?")
 _SIZE = re.compile(r"(\d+(?:\.\d+)?) *(?:([KMGT])(iB|B)?|B)?", re.IGNORECASE)
 
 
@@ -25,3 +27,12 @@ def format_size(size: float) -> str:
         if size >= scale:
             return f"{size / scale:.4g} {unit}"
     return f"{size:.0f} B"
+
+
+def parse_duration(text: str) -> float:
+    """In seconds, which is also the unit of a bare number, as for timeout(1)."""
+    match = _DURATION.fullmatch(text.strip())
+    parts = zip(match.groups(), (3600, 60, 1), strict=True) if match else ()
+    if not (seconds := sum(float(number) * scale for number, scale in parts if number)):
+        raise ValueError(f"{text!r} is not a duration; write one like 90s, 20m or 1h30m")
+    return seconds

@@ -1,7 +1,7 @@
 """The arguments that each module takes. docs/playbooks.md describes them."""
 
 import re
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -10,6 +10,7 @@ from fabverify.documents.schema import (
     Count,
     Environment,
     Lowercase,
+    Positive,
     Schema,
     Seconds,
     Size,
@@ -20,11 +21,29 @@ from fabverify.model.benchmarks import Algorithm, Collective, Scope
 from fabverify.model.units import GIB, MIB
 
 
-class Nccl(Schema):
+def _listed(value: object) -> object:
+    return value if isinstance(value, list) else as_text(value).replace(",", " ").split()
+
+
+_Collectives = Annotated[
+    tuple[Annotated[Collective, Lowercase], ...], BeforeValidator(_listed), Field(min_length=1)
+]
+
+
+class Benchmark(Schema):
+    """What every kind of benchmark takes."""
+
+    repeats: Annotated[Count, Field(le=100)] = 1
+    only_suspects: bool = False  # of tests by rail: only the nodes that failed in pairs
+    beside_jobs: bool = False  # live jobs may be using the uplinks
+    timeout: Seconds | None = None
+
+
+class Nccl(Benchmark):
     """One nccl-tests benchmark, and how the nodes are grouped for it."""
 
     scope: Annotated[Scope, Lowercase]
-    collective: Annotated[Collective, Lowercase] = "all_reduce"
+    collectives: _Collectives = Field(("all_reduce",), alias="collective")
     algorithm: Annotated[Algorithm, Lowercase] | None = None
     min_size: Size = 512 * MIB
     max_size: Size = 8 * GIB
@@ -32,17 +51,36 @@ class Nccl(Schema):
     iterations: Count = 20
     env: Environment = Field(default_factory=dict)
     busbw: Band | None = None
-    timeout: Seconds | None = None
+    group_by: Annotated[Literal["leaf", "rack", "nvlink"], Lowercase] | None = None
 
     @model_validator(mode="after")
-    def _sizes_in_order(self) -> "Nccl":
+    def _consistent(self) -> "Nccl":
         if self.min_size > self.max_size:
             raise ValueError("min_size (512MiB unless set) is larger than max_size")
+        if self.only_suspects and self.scope != "rail":
+            raise ValueError("only_suspects is for scope: rail")
         return self
+
+    @property
+    def collective(self) -> Collective:
+        """Planning leaves each benchmark only one."""
+        return self.collectives[0]
 
     @property
     def label(self) -> str:
         return "-".join(filter(None, (self.collective, self.algorithm)))
+
+
+class Perftest(Benchmark):
+    """ib_write_bw and ib_write_lat between pairs of nodes, rail by rail."""
+
+    scope: ClassVar[str] = "perftest"
+    label: ClassVar[str] = "write"
+
+    size: Annotated[Size, Field(le=GIB)] = MIB
+    seconds: Annotated[Count, Field(le=3600)] = 3
+    min_gbps: Positive | None = None
+    max_latency_us: Positive | None = None
 
 
 def _pattern(value: object) -> re.Pattern[str]:

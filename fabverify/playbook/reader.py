@@ -10,7 +10,8 @@ from fabverify.model.errors import InputError, Origin, suggestion
 from fabverify.model.resources import PLAYBOOKS
 from fabverify.playbook.plays import Play, Task
 
-MODULES = ("check", "command", "nccl")
+_BENCHMARKS = ("nccl", "perftest")
+MODULES = ("check", "command", *_BENCHMARKS)
 # gather_facts is a habit of Ansible's users, and means nothing here.
 _PLAY_KEYS = ("name", "hosts", "vars", "tags", "tasks", "become", "gather_facts")
 _TASK_KEYS = ("name", "when", "tags", "become", *MODULES)
@@ -55,7 +56,7 @@ def _task(
     modules = [key for key in fields if key in MODULES]
     if len(modules) != 1:
         raise InputError(origin, f"a task needs exactly one module: {', '.join(MODULES)}")
-    if modules == ["nccl"] and _become(fields, False):
+    if modules[0] in _BENCHMARKS and _become(fields, False):
         raise InputError(fields["become"].origin, "a benchmark runs as the login user, as jobs do")
     return Task(
         name=_name(fields, modules[0]),
@@ -63,7 +64,7 @@ def _task(
         arguments=fields[modules[0]],
         conditions=tuple(_each(fields.get("when"))),
         tags=play_tags | _tags(fields),
-        become=modules != ["nccl"] and _become(fields, play_become),
+        become=modules[0] not in _BENCHMARKS and _become(fields, play_become),
     )
 
 

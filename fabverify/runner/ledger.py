@@ -1,24 +1,30 @@
 """What a run has learnt so far. It can become a run record at any moment."""
 
 import math
-from collections.abc import Container, Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from datetime import date
+from itertools import product
 
 from fabverify.checks.policy import under_policy
-from fabverify.diagnosis.culprits import culprits_of, link_causes
+from fabverify.diagnosis.casebook import Prior
+from fabverify.diagnosis.causes import link_causes
+from fabverify.diagnosis.culprits import culprits_of
 from fabverify.facts.limits import Limit
 from fabverify.facts.node import NodeFacts
 from fabverify.model.benchmarks import Measurement
 from fabverify.model.plain import plain
 from fabverify.model.record import Coverage, RunRecord, Stop, completeness
-from fabverify.model.results import Finding, Result, worst
+from fabverify.model.results import Result, result_of, worst
 from fabverify.model.secrets import Redactor
 from fabverify.model.text import printable
-from fabverify.runner.plan import Plan
-from fabverify.stages.eligibility import FAILED_EARLIER, NOT_STARTED
+from fabverify.runner.plan import Plan, PlannedTask
+from fabverify.stages.eligibility import OUT_OF_TIME
+from fabverify.stages.roster import Roster
 from fabverify.stages.stage import Stage
-from fabverify.stages.verdicts import StageReport
+from fabverify.stages.verdicts import StageReport, absentees
+
+_CAN_SPOIL_A_PAIR = ("rdma.devices", "rdma.link", "limits.memlock", "nccl.env")
 
 
 class Ledger:
@@ -26,7 +32,8 @@ class Ledger:
 
     def __init__(self, plan: Plan) -> None:
         self.redact = Redactor(plan.secrets)
-        self.sidelined: dict[str, Finding] = {}  # who sits out all further benchmarks, and why
+        self.roster = Roster()
+        self.tasks_done = 0
         self.rank_memlocks: dict[str, Limit] = {}  # the lowest that a rank has had on each host
         self.leaves: dict[str, str] = {}  # for each host, the leaf switches that it was found under
         self.cabled_to: dict[tuple[str, str], str] = {}  # a host's NIC's switch port, in words
@@ -36,8 +43,6 @@ class Ledger:
         self._results: dict[str, Result] = {}
         self._measurements: list[Measurement] = []
         self._facts: dict[str, object] = {}
-        self._measured: set[str] = set()
-        self._left_out: set[str] = set()
 
     def add(self, results: Iterable[Result]) -> None:
         """A check that runs twice on a host keeps its worse result."""
@@ -58,24 +63,25 @@ class Ledger:
 
     def add_stage(self, report: StageReport) -> None:
         self.add(report.results)
-        self._measured |= report.measured
-        # A node that sits out after failing has had its benchmarks; one that is busy has not.
-        self._left_out.update(
-            result.hosts[0]
-            for result in report.results
-            if result.skip_reason not in (None, "not-applicable")
-            and result.hosts[0] not in report.measured
-            and result.message != FAILED_EARLIER.message
-        )
-        self.sidelined |= dict.fromkeys(report.failed, FAILED_EARLIER)
-        self.sidelined |= dict.fromkeys(report.unstartable, NOT_STARTED)
+        self.roster.add(report)
 
-    def failing(self, checks: Container[str]) -> set[str]:
-        failures = (r for r in self._results.values() if r.status == "fail" and r.check in checks)
-        return {host for failure in failures for host in failure.hosts}
+    def out_of_time(self) -> None:
+        """Gives every check of the unfinished tasks a result on each host that it did not reach."""
+        had = {(r.stage, r.test, r.check, h) for r in self._results.values() for h in r.hosts}
+        tasks = [task for play in self._plan.plays for task in play.tasks]
+        left = [
+            result
+            for task in tasks[self.tasks_done :]
+            for result in _unreached(task)
+            if (result.stage, result.test, result.check, result.hosts[0]) not in had
+        ]
+        self.add(left)
+        self.roster.miss(result.hosts[0] for result in left if result.test)
 
-    def leave_out(self, hosts: Iterable[str]) -> None:
-        self._left_out.update(hosts)
+    def prior(self) -> Prior:
+        failures = (result for result in self._results.values() if result.status == "fail")
+        unwell = {host for f in failures if f.check in _CAN_SPOIL_A_PAIR for host in f.hosts}
+        return Prior(frozenset(self.roster.vouched), frozenset(self.roster.accused), unwell)
 
     def record(self, heading: RunRecord, seconds: float, stop: Stop | None) -> RunRecord:
         results, coverage = link_causes(list(self._results.values())), self._coverage()
@@ -86,10 +92,16 @@ class Ledger:
             stop=stop,
             coverage=coverage,
             results=(*results, self._cleaned(completeness(results, coverage, stop))),
-            culprits=tuple(culprits_of(results)),
+            culprits=tuple(culprits_of(results, self.cabled_to)),
+            good_nodes=() if stop else self._good_nodes(),
             measurements=tuple(self._measurements),
             facts=self._facts,
         )
+
+    def _good_nodes(self) -> tuple[str, ...]:
+        doubts = (r for r in self._results.values() if r.status in ("fail", "error"))
+        good = self.roster.benchmarked - {host for result in doubts for host in result.hosts}
+        return tuple(host for host in self._plan.nodes if host in good)
 
     def _coverage(self) -> Coverage:
         nodes = self._plan.nodes
@@ -98,7 +110,7 @@ class Ledger:
         share = max((nodes[host].settings.min_coverage for host in due), default=0)
         # Rounding first keeps 0.7 * 10 from becoming 8.
         required = max(1, math.ceil(round(share * len(due), 6))) if due else 0
-        return Coverage(len(nodes), len(self._measured - self._left_out), required)
+        return Coverage(len(nodes), len(self.roster.benchmarked), required)
 
     def _clean(self, text: str) -> str:
         return self.redact(printable(text))
@@ -109,3 +121,11 @@ class Ledger:
         if (message, remedy, item) == (result.message, result.remedy, result.item):
             return result
         return replace(result, message=message, remedy=remedy, item=item)
+
+
+def _unreached(task: PlannedTask) -> Iterator[Result]:
+    if isinstance(task.action, Stage):
+        yield from absentees(task.action, dict.fromkeys(task.hosts, OUT_OF_TIME))
+    else:
+        for check, host in product(task.action, task.hosts):
+            yield result_of(OUT_OF_TIME, check.id, check.stage, (host,))

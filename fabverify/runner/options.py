@@ -13,6 +13,7 @@ class RunOptions:
     output: Path | None = None
     junit: Path | None = None
     strict: bool = False
+    max_seconds: float | None = None
     limit: str | None = None
     tags: frozenset[str] = frozenset()
     skip_tags: frozenset[str] = frozenset()

@@ -17,7 +17,7 @@ from fabverify.inventory.nodes import Node, ignored_ssh_arguments
 from fabverify.inventory.patterns import select
 from fabverify.inventory.store import HostVars
 from fabverify.model.errors import InputError, Origin, suggestion
-from fabverify.playbook.modules import Command, Nccl
+from fabverify.playbook.modules import Command, Nccl, Perftest
 from fabverify.playbook.plays import Play, Task
 from fabverify.playbook.reader import find_playbook, read_playbook
 from fabverify.runner.options import RunOptions
@@ -128,7 +128,7 @@ def _tasks(
         elif task.module == "command":
             yield from _command_tasks(task, chosen, hostvars, tests)
         else:
-            yield from _nccl_tasks(task, chosen, hostvars, tests)
+            yield from _benchmark_tasks(task, chosen, hostvars, tests)
 
 
 def _check_tasks(task: Task, hosts: Sequence[str], hostvars: HostVars) -> Iterator[PlannedTask]:
@@ -172,17 +172,31 @@ def _command_tasks(
         yield PlannedTask(task.name, (check,), tuple(alike), task.become)
 
 
-def _nccl_tasks(
+def _benchmark_tasks(
     task: Task, hosts: Sequence[str], hostvars: HostVars, tests: Counter[tuple[str, str]]
 ) -> Iterator[PlannedTask]:
-    for benchmark, alike in _by_arguments(Nccl, task, hosts, hostvars):
+    for name, benchmark, alike in _benchmarks(task, hosts, hostvars):
         if benchmark.scope != "node" and len(alike) == 1 < len(hosts):
             cause = f"these arguments are {alike[0]}'s alone, which leaves it no partner"
             raise InputError(task.arguments.origin, f"{cause}; use fabverify_nccl_env for one host")
         tests[benchmark.scope, benchmark.label] += 1
         repeat = tests[benchmark.scope, benchmark.label]
         test = benchmark.label if repeat == 1 else f"{benchmark.label}-{repeat}"
-        yield PlannedTask(task.name, Stage(test, benchmark), tuple(alike))
+        yield PlannedTask(name, Stage(test, benchmark), tuple(alike))
+
+
+def _benchmarks(
+    task: Task, hosts: Sequence[str], hostvars: HostVars
+) -> Iterator[tuple[str, Nccl | Perftest, list[str]]]:
+    """A task with several collectives is one benchmark for each."""
+    if task.module == "perftest":
+        for perftest, alike in _by_arguments(Perftest, task, hosts, hostvars):
+            yield task.name, perftest, alike
+        return
+    for sweep, alike in _by_arguments(Nccl, task, hosts, hostvars):
+        for collective in sweep.collectives:
+            name = f"{task.name}: {collective}" if len(sweep.collectives) > 1 else task.name
+            yield name, sweep.model_copy(update={"collectives": (collective,)}), alike
 
 
 def _texts(field: Variable, variables: Variables) -> list[str]:

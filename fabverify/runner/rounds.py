@@ -1,37 +1,55 @@
-"""Runs one benchmark stage, round by round."""
+"""Runs one benchmark task, round by round."""
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from fabverify.diagnosis.planner import MAX_ROUNDS, next_round
-from fabverify.diagnosis.trials import Group, Trial
-from fabverify.facts.gpu import GPUS
-from fabverify.facts.limits import split_rank_limits
-from fabverify.facts.node import collection_script
+from fabverify.diagnosis.samples import against_peers, merged, on_shared_uplinks, unsettled
+from fabverify.diagnosis.trials import Lineup, Trial
 from fabverify.model.results import Finding
-from fabverify.runner.fleet import Errand, Fleet
+from fabverify.playbook.modules import Nccl
+from fabverify.runner.fleet import Fleet
+from fabverify.runner.idleness import not_idle
 from fabverify.runner.launching import Launcher
 from fabverify.runner.ledger import Ledger
 from fabverify.runner.plan import PlannedTask
+from fabverify.runner.signals import OutOfTime
 from fabverify.runner.survey import Surveyed
+from fabverify.runner.testers import NcclTester, PerftestTester, Tester, Turn, Venue
 from fabverify.stages.eligibility import (
-    changed_since_survey,
-    may_be_ours,
+    OUT_OF_TIME,
     nameless,
     namesakes,
     not_applicable,
+    shares_uplinks,
     short_of_gpus,
     unfit,
+    unneeded,
 )
-from fabverify.stages.job import Job, JobOutput, Member
-from fabverify.stages.judging import judge_job
+from fabverify.stages.rails import rails_of
+from fabverify.stages.searches import layout_of, passes_of, search_for
 from fabverify.stages.stage import Stage
 from fabverify.stages.verdicts import stage_report
 
-_CAN_SPOIL_A_PAIR = ("rdma.devices", "rdma.link", "limits.memlock", "nccl.env")
-# Ranks that were killed can hold their GPUs for some seconds more.
-_LOOKS, _SECONDS_BETWEEN_LOOKS = 6, 3
+# Far more than any search takes, unless its nodes keep being taken away.
+_MAX_ROUNDS = 256
+# nvidia-smi itself takes about as long, so a second look would be no fresher.
+_SECONDS_A_LOOK_HOLDS = 3
+
+
+def stage_runs(
+    task: PlannedTask,
+    stage: Stage,
+    nodes: Mapping[str, Surveyed],
+    fleet: Fleet,
+    ledger: Ledger,
+    launcher: Launcher,
+) -> list["StageRun"]:
+    """All of a task's passes are set up first, so that failing one does not excuse from another."""
+    present = {host: nodes[host] for host in task.hosts if host in nodes}
+    ledger.roster.miss(host for host in task.hosts if host not in present)
+    passes = passes_of(stage, [node.subject for node in present.values()])
+    return [StageRun(task, each, present, fleet, ledger, launcher) for each in passes]
 
 
 class StageRun:
@@ -44,103 +62,127 @@ class StageRun:
         ledger: Ledger,
         launcher: Launcher,
     ) -> None:
-        self._task = task
-        self._stage = stage
-        self._nodes = {host: nodes[host] for host in task.hosts if host in nodes}
+        self.title = task.name + {"nvlink": " over NVLink", "nics": " over NICs"}.get(
+            stage.over or "", ""
+        )
+        self.stage = stage
+        self._nodes = nodes
         self._fleet = fleet
-        self._launcher = launcher
         self._ledger = ledger
-        self._namesakes = namesakes(node.subject for node in self._nodes.values())
-        self._absent = {host: why for host in self._nodes if (why := self._excuse(host))}
+        subjects = [node.subject for node in nodes.values()]
+        self._layout = layout = layout_of(stage, subjects, ledger.leaves)
+        self._is_shared = shares_uplinks(stage, subjects)
         self._trials: list[Trial] = []
+        self._seen_idle: dict[str, float] = {}
+        self.absent = dict(self._excuses(len(task.hosts)))
+        self._rails = {h: rails_of(nodes[h].subject) for h in self._free if stage.is_by_rail}
+        venue, benchmark = Venue(stage, nodes, layout, self._rails), stage.benchmark
+        self.tester: Tester = (
+            NcclTester(benchmark, venue, launcher, ledger)
+            if isinstance(benchmark, Nccl)
+            else PerftestTester(benchmark, venue, fleet)
+        )
+        self._suspects = set(ledger.roster.suspects)
+        if self._suspects or not benchmark.only_suspects:
+            self.absent |= self.tester.lacking(self._free)
+        prior = ledger.prior()
+        self.search = search_for(stage, self._free, layout, prior, self._rails, self._suspects)
+        soaks = (node.settings.soak_minutes for node in subjects if stage.name == "soak")
+        self.soak_seconds = 60 * max(soaks, default=0)
+
+    @property
+    def _free(self) -> list[str]:
+        return [host for host in self._nodes if host not in self.absent]
+
+    def next_round(self, trials: Sequence[Trial]) -> list[Lineup]:
+        return self.search.next_round(self._free, trials)
 
     def run(self) -> None:
-        for number in range(1, MAX_ROUNDS + 1):
-            if not (groups := self._idle_groups(number)):
-                break
-            self._run_round(number, groups)
-        self._ledger.leave_out(host for host in self._task.hosts if host not in self._nodes)
-        report = stage_report(
-            self._stage,
-            list(self._nodes),
-            self._absent,
-            self._trials,
-            self._ledger.failing(_CAN_SPOIL_A_PAIR),
-        )
-        self._ledger.add_stage(report)
-
-    def _excuse(self, host: str) -> Finding | None:
-        node = self._nodes[host].subject
-        return (
-            not_applicable(self._stage, node, len(self._task.hosts))
-            or self._ledger.sidelined.get(host)
-            or unfit(node.facts.gpus)
-            or short_of_gpus(node)
-            or self._namesakes.get(host)
-            or nameless(node)
-            or self._launcher.lacking(self._stage.benchmark, host)
-        )
-
-    def _idle_groups(self, number: int) -> list[Group]:
-        """The next round, planned again for as long as one of its nodes turns out to be in use."""
-        seen_idle: set[str] = set()
-        while True:
-            free = [host for host in self._nodes if host not in self._absent]
-            groups = next_round(self._stage.benchmark.scope, free, self._trials)
-            unseen = [host for group in groups for host in group if host not in seen_idle]
-            if not unseen:
-                return groups
-            self._excuse_busy(unseen, number)
-            seen_idle.update(unseen)
-
-    def _excuse_busy(self, hosts: Sequence[str], number: int) -> None:
-        for look in range(1, _LOOKS + 1):
-            changed = dict(self._changes(hosts, number))
-            hosts = [host for host, why in changed.items() if look < _LOOKS and may_be_ours(why)]
-            for host in changed.keys() - hosts:
-                self._absent[host] = changed[host]
-                if changed[host].status == "skip":
-                    self._ledger.sidelined[host] = changed[host]
-            if not hosts:
-                return
-            time.sleep(_SECONDS_BETWEEN_LOOKS)
-
-    def _changes(self, hosts: Sequence[str], number: int) -> Iterator[tuple[str, Finding]]:
-        errands = [
-            Errand(host, node.target, collection_script(node.subject.settings, [GPUS]))
-            for host, node in ((host, self._nodes[host]) for host in hosts)
-        ]
-        for answer in self._fleet.probe(None, f"{self._folder(number)}/idle", errands):
-            host = answer.label
-            if why := changed_since_survey(self._nodes[host].subject, answer.transcript):
-                yield host, why
-
-    def _run_round(self, number: int, groups: Sequence[Group]) -> None:
-        jobs = [
-            Job(self._stage.benchmark, tuple(Member.whole(self._nodes[h].subject) for h in group))
-            for group in groups
-        ]
-        title = self._task.name if number == 1 else f"{self._task.name}, round {number}"
-        judged = {}
         try:
-            for job, output in self._launcher.launch(title, self._folder(number), jobs):
-                judged[job.nodes[0].name] = judge_job(
-                    self._stage, number, job, self._noting_limits(job, output)
-                )
+            for number in range(1, _MAX_ROUNDS + 1):
+                if not (lineups := self._idle_lineups(number)):
+                    break
+                self._run_round(number, lineups)
+        except OutOfTime:
+            self._report(is_cut_short=True)
+            raise
+        self._report(is_cut_short=False)
+
+    def _excuses(self, nodes_in_task: int) -> Iterator[tuple[str, Finding]]:
+        twins = namesakes(node.subject for node in self._nodes.values())
+        groups = len(self._layout.grouped(self._nodes))
+        for host, node in ((host, node.subject) for host, node in self._nodes.items()):
+            if excuse := (
+                not_applicable(self.stage, node, nodes_in_task, groups, self._is_shared)
+                or self._ledger.roster.excuse(self.stage, host)
+                or unfit(node.facts.gpus)
+                or short_of_gpus(node)
+                or twins.get(host)
+                or nameless(node)
+            ):
+                yield host, excuse
+
+    def _judged_trials(self) -> list[Trial]:
+        def is_excused(trial: Trial) -> bool:
+            return self._is_shared and self._layout.crosses(trial.hosts)
+
+        return [on_shared_uplinks(t) if is_excused(t) else t for t in against_peers(self._trials)]
+
+    def _idle_lineups(self, number: int) -> list[Lineup]:
+        """The next round, planned again for as long as one of its nodes turns out to be in use."""
+        trials, recently = self._judged_trials(), time.monotonic() - _SECONDS_A_LOOK_HOLDS
+        seen = {host for host, when in self._seen_idle.items() if when > recently}
+        while True:
+            lineups = self.next_round(trials)
+            unseen = [host for lineup in lineups for host in lineup.hosts if host not in seen]
+            if not unseen:
+                return lineups
+            nodes = [self._nodes[host] for host in unseen]
+            excuses = not_idle(nodes, f"{self._folder(number)}/idle", self._fleet)
+            self.absent |= excuses
+            self._ledger.roster.note_busy(excuses)
+            self._seen_idle |= dict.fromkeys(unseen, time.monotonic())
+            seen.update(unseen)
+
+    def _run_round(self, number: int, lineups: Sequence[Lineup]) -> None:
+        samples: dict[Lineup, list[Trial]] = {lineup: [] for lineup in lineups}
+        soak_ends = time.monotonic() + (self.soak_seconds if number == 1 else 0)
+        least, repeat = self.stage.benchmark.repeats, 0
+        try:
+            while True:
+                to_fill = max(soak_ends - time.monotonic(), 0)
+                repeat += 1
+                if not (due := unsettled(samples, self._trials, repeat if to_fill else least)):
+                    return
+                # A pair across groups that ran again alone would find the uplinks unloaded.
+                due = unsettled(samples, (), repeat) if self.stage.name == "across" else due
+                for trial in self.tester.run(self._turn(number, repeat, due, to_fill), due):
+                    samples[trial.lineup].append(replace(trial, round=number))
         finally:
             # In the planned order, so that the next round does not depend on who finished first.
-            for trial, measurement in (judged[host] for host, *_ in groups if host in judged):
-                self._trials.append(trial)
-                self._ledger.add_measurement(measurement)
+            unconfirmed = set(unsettled(samples, self._trials, 1))
+            self._trials += [merged(samples[each]) for each in lineups if each not in unconfirmed]
 
-    def _noting_limits(self, job: Job, output: JobOutput) -> JobOutput:
-        """Takes what the ranks said of their limits out of the job's output."""
-        limits, stderr = split_rank_limits(output.transcript.stderr)
-        hosts = [member.node.name for member in job.members for _ in range(member.gpus)]
-        for rank, host in enumerate(hosts):
-            if rank in limits:
-                self._ledger.add_rank_memlock(host, limits[rank])
-        return replace(output, transcript=replace(output.transcript, stderr=stderr))
+    def _turn(self, number: int, repeat: int, due: Sequence[Lineup], to_fill: float) -> Turn:
+        rail = due[0].rail
+        detail = f", rail {rail}" if rail is not None else f", round {number}" * (number > 1)
+        folder = self._folder(number) + f"/repeat-{repeat}" * (repeat > 1)
+        title = f"{self.title}{detail}" + f", run {repeat}" * (repeat > 1)
+        return Turn(title, folder, number, repeat, to_fill)
+
+    def _report(self, *, is_cut_short: bool) -> None:
+        trials, free = self._judged_trials(), self._free
+        rulings = self.search.rulings(free, trials)
+        excuses = {
+            host: self.absent.get(host)
+            or (OUT_OF_TIME if is_cut_short else unneeded(self.stage, host in self._suspects))
+            for host in self._nodes
+        }
+        self._ledger.add_stage(stage_report(self.stage, excuses, rulings, trials, self._rails))
+        if is_cut_short:
+            self._ledger.roster.miss(
+                host for each in self.next_round(trials) for host in each.hosts
+            )
 
     def _folder(self, number: int) -> str:
-        return f"{self._stage.name}-{self._stage.test}/round-{number}"
+        return f"{self.stage.name}-{self.stage.test}/round-{number}"

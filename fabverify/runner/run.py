@@ -18,8 +18,8 @@ from fabverify.runner.options import RunOptions
 from fabverify.runner.output import Output
 from fabverify.runner.plan import Plan, make_plan
 from fabverify.runner.progress import Progress
-from fabverify.runner.rounds import StageRun
-from fabverify.runner.signals import Interrupted, Signals
+from fabverify.runner.rounds import stage_runs
+from fabverify.runner.signals import Interrupted, OutOfTime, Signals
 from fabverify.runner.survey import Surveyed, survey
 from fabverify.stages.stage import Stage
 
@@ -32,7 +32,7 @@ def run(options: RunOptions, progress: Progress) -> tuple[RunRecord, Path]:
     started = datetime.now().astimezone().isoformat(timespec="seconds")
     heading = RunRecord(str(options.inventory), options.playbook, started, strict=options.strict)
     ledger, stop = Ledger(Plan()), None
-    with Signals() as signals:
+    with Signals(options.max_seconds) as signals:
         output = Output(options.output, options.junit)
         try:
             output.write_reports(ledger.record(heading, 0, _UNFINISHED))
@@ -43,6 +43,8 @@ def run(options: RunOptions, progress: Progress) -> tuple[RunRecord, Path]:
             pool = Pool(options.forks, accept_new_host_keys=options.accept_new_host_keys)
             with closing(pool), signals.allowed():
                 _play(plan, Fleet(pool, output, progress, ledger.redact), ledger)
+        except OutOfTime:
+            ledger.out_of_time()
         except Interrupted as interruption:
             stop = Stop(f"stopped by {interruption}", signal=interruption.number)
         except InputError as error:
@@ -64,11 +66,14 @@ def _play(plan: Plan, fleet: Fleet, ledger: Ledger) -> None:
         if play.tasks and play.nodes != surveyed:
             folder = "facts" if not surveyed else f"facts-play-{number}"
             surveyed, nodes = play.nodes, survey(play.nodes, folder, fleet, ledger)
+        launcher = Launcher(nodes, fleet)
         for task in play.tasks:
             if isinstance(task.action, Stage):
-                StageRun(task, task.action, nodes, fleet, ledger, Launcher(nodes, fleet)).run()
+                for each in stage_runs(task, task.action, nodes, fleet, ledger, launcher):
+                    each.run()
             else:
                 chosen = {host: nodes[host] for host in task.hosts if host in nodes}
                 if task.becomes:
                     chosen = {host: node.as_root() for host, node in chosen.items()}
                 run_checks(task.name, task.action, chosen, fleet, ledger)
+            ledger.tasks_done += 1

@@ -13,10 +13,15 @@ class Interrupted(BaseException):
         self.number = number
 
 
+class OutOfTime(Interrupted):
+    """--max-time has run out. The run stops its tests, but it has not been interrupted."""
+
+
 class Signals:
     """Outside `allowed()` a signal waits, so that it cannot cut a report short."""
 
-    def __init__(self) -> None:
+    def __init__(self, seconds: float | None = None) -> None:
+        self._seconds = seconds
         self._waiting: int | None = None
         self._is_allowed = False
 
@@ -24,10 +29,15 @@ class Signals:
         # Under nohup, SIGHUP is meant to be ignored.
         is_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
         numbers = [number for number in _STOPPING if not (is_nohup and number == signal.SIGHUP)]
+        numbers += [signal.SIGALRM] if self._seconds else []
         self._before = {number: signal.signal(number, self._receive) for number in numbers}
+        if self._seconds:
+            signal.setitimer(signal.ITIMER_REAL, self._seconds)
         return self
 
     def __exit__(self, *_: object) -> None:
+        if self._seconds:
+            signal.setitimer(signal.ITIMER_REAL, 0)
         for number, handler in self._before.items():
             signal.signal(number, handler)
 
@@ -36,7 +46,7 @@ class Signals:
         self._is_allowed = True
         try:
             if self._waiting:
-                raise Interrupted(self._waiting)
+                raise _stop_by(self._waiting)
             yield
         finally:
             self._is_allowed = False
@@ -45,4 +55,8 @@ class Signals:
         self._waiting = number
         if self._is_allowed:
             self._is_allowed = False
-            raise Interrupted(number)
+            raise _stop_by(number)
+
+
+def _stop_by(number: int) -> Interrupted:
+    return OutOfTime(number) if number == signal.SIGALRM else Interrupted(number)

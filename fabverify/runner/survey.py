@@ -24,6 +24,7 @@ class Surveyed:
     target: Target
     evidence: str
     become: Become
+    is_assumed: bool = False  # by --plan, of a node that it could not ask
 
     def as_root(self) -> "Surveyed":
         return replace(self, become=replace(self.become, enabled=True))

@@ -1,8 +1,8 @@
 """What a job of ours should reach: the playbook's range, the site's, or the model's."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 from fabverify.checks.check import Subject
 from fabverify.checks.nccl_bandwidth import Bounds
@@ -11,16 +11,28 @@ from fabverify.facts.probe import known
 from fabverify.hardware.bandwidth import NoRangeError, expected_range
 from fabverify.hardware.profiles import GpuProfile, fabric_profiles, profile_of
 from fabverify.hardware.setup import Setup, choice_under
-from fabverify.nccl.runs import NcclRun
-from fabverify.playbook.modules import Nccl
+from fabverify.stages.job import Job, Member
 
 HOW_TO_DECLARE = (
     "Give a range under nccl.bandwidth in fabverify_checks or, on an RDMA fabric, describe the "
     "hardware with fabverify_platform or fabverify_gpu_profiles."
 )
+# The site's range for each scope. One rail has none.
+_DECLARED_AS = {"across": "pair", "group": "all", "scale": "all", "soak": "all"}
 
 
-def wanted_of(benchmark: Nccl, node: Subject) -> Wanted:
+@dataclass(frozen=True, slots=True)
+class Setting:
+    """What else bears on a job's bandwidth."""
+
+    may_cross_uplinks: bool = True
+    has_sharp: bool = False  # by its log
+
+
+def wanted_of(job: Job, member: Member) -> Wanted:
+    benchmark, node = job.benchmark, member.node
+    if benchmark.scope == "rail":
+        return Wanted(nics=1)
     gpu, nics = _gpu(node), node.expected.nic_count
     gpus = node.expected.gpu_count.value if node.expected.gpu_count else 0
     is_free = benchmark.algorithm is None and benchmark.collective == "all_reduce"
@@ -35,34 +47,54 @@ def wanted_of(benchmark: Nccl, node: Subject) -> Wanted:
     )
 
 
-def bounds_for(benchmark: Nccl, nodes: Sequence[Subject], run: NcclRun, size: int) -> Bounds:
-    """On mixed hardware the weakest node by design sets the pace. Raises NoRangeError."""
-    if benchmark.busbw:
-        return Bounds(benchmark.busbw.low, benchmark.busbw.high, "playbook")
-    declared = [_declared(benchmark, node) for node in nodes]
-    undeclared = [node for node, bounds in zip(nodes, declared, strict=True) if not bounds]
-    domains = len({_nvlink_domain(node) or node.name for node in nodes})
-    has_sharp = any("sharp" in log.features for log in run.logs.values())
-    by_design: list[Bounds] = [bounds for bounds in declared if bounds]
-    guessed: defaultdict[str, list[Bounds]] = defaultdict(list)
-    for node in undeclared:
-        setup = _as_designed(benchmark, node, len(nodes), domains)
-        ceiling = expected_range(_as_found(setup, node, has_sharp), size).ceiling
-        bounds = replace(Bounds.of(expected_range(setup, size)), high=ceiling)
-        (guessed[setup.gpu.name] if _is_guessed(node) else by_design).append(bounds)
-    # A node that is known only by what it has is held to the best of its kind in the job.
-    best_guesses = [max(alike, key=_low) for alike in guessed.values()]
-    return min([*by_design, *best_guesses], key=_low)
+class Yardstick:
+    """A job's range at any size. On mixed hardware the weakest node by design sets the pace."""
+
+    def __init__(self, job: Job, setting: Setting) -> None:
+        self._band = job.benchmark.busbw
+        self._declared = {bounds for node in job.nodes for bounds in _declared(job, node)}
+        self._setups: list[tuple[Setup, Setup, bool]] = []
+        self._lack: NoRangeError | None = None
+        domains = len({nvlink_domain(node) or node.name for node in job.nodes})
+        try:
+            for member in (m for m in job.members if not any(_declared(job, m.node))):
+                setup = _as_designed(job, member, setting, domains)
+                entry = setup, _as_found(setup, job, member.node, setting), _is_guessed(member.node)
+                self._setups += [] if entry in self._setups else [entry]
+        except NoRangeError as lack:
+            self._lack = lack
+
+    def at(self, size: int) -> Bounds:
+        """Raises NoRangeError."""
+        if self._band:
+            return Bounds(self._band.low, self._band.high, "playbook")
+        if self._lack:
+            raise self._lack
+        by_design = list(self._declared)
+        guessed: defaultdict[str, list[Bounds]] = defaultdict(list)
+        for designed, found, is_guessed in self._setups:
+            ceiling = expected_range(found, size).ceiling
+            bounds = replace(Bounds.of(expected_range(designed, size)), high=ceiling)
+            (guessed[designed.gpu.name] if is_guessed else by_design).append(bounds)
+        # A node that is known only by what it has is held to the best of its kind in the job.
+        best_guesses = [max(alike, key=_low) for alike in guessed.values()]
+        return min([*by_design, *best_guesses], key=_low)
 
 
 def _low(bounds: Bounds) -> float:
     return bounds.low
 
 
-def _declared(benchmark: Nccl, node: Subject) -> Bounds | None:
-    band = getattr(node.settings.checks.bandwidth, benchmark.scope)
-    applies = band and benchmark.collective == "all_reduce"
-    return Bounds(band.low, band.high, "inventory") if applies else None
+def _declared(job: Job, node: Subject) -> Iterator[Bounds]:
+    scope = job.benchmark.scope
+    band = getattr(node.settings.checks.bandwidth, _DECLARED_AS.get(scope, scope), None)
+    if band and job.benchmark.collective == "all_reduce":
+        yield Bounds(band.low, band.high, "inventory")
+
+
+def has_own_ranges(node: Subject) -> bool:
+    ranges = node.settings.checks.bandwidth
+    return any((ranges.node, ranges.pair, ranges.all))
 
 
 def _is_guessed(node: Subject) -> bool:
@@ -75,46 +107,43 @@ def _gpu(node: Subject) -> GpuProfile | None:
     return profile_of(node.expected.gpu or "", node.settings.gpu_profiles)
 
 
-def _nvlink_domain(node: Subject) -> str | None:
-    report, gpu = known(node.facts.gpus), _gpu(node)
-    return (
-        report.gpus[0].nvlink_domain
-        if report and report.gpus and gpu and gpu.nvlink_domain
-        else None
-    )
+def nvlink_domain(node: Subject) -> str | None:
+    """Set only where NVLink can join nodes."""
+    report = known(node.facts.gpus)
+    domain = report.gpus[0].nvlink_domain if report and report.gpus else None
+    return domain if domain and (gpu := _gpu(node)) and gpu.nvlink_domain else None
 
 
-def _as_designed(benchmark: Nccl, node: Subject, nodes: int, domains: int) -> Setup:
+def _as_designed(job: Job, member: Member, setting: Setting, domains: int) -> Setup:
     """From what the node should have, never what it has: a fault must not lower its own bar."""
-    expected, gpu, env = node.expected, _gpu(node), _environment(benchmark, node)
-    if nodes > 1 and not expected.uses_rdma:
+    benchmark, node, nodes = job.benchmark, member.node, len(job.members)
+    expected, gpu, is_rail = node.expected, _gpu(node), benchmark.scope == "rail"
+    configured = {name: each.value for name, each in (known(node.facts.nccl_env) or {}).items()}
+    env = {**configured, **benchmark.env, **member.env}
+    domains = nodes if env.get("NCCL_MNNVL_ENABLE") == "0" else domains
+    if domains > 1 and not expected.uses_rdma:
         raise NoRangeError("what TCP reaches depends on the CPUs")
     if not gpu or not expected.gpu_count:
         raise NoRangeError(f"there is no profile of the GPU {expected.gpu}")
-    fabric = expected.fabric.value if expected.fabric else ""
     return Setup(
         gpu=gpu,
-        gpus_per_node=expected.gpu_count.value,
+        gpus_per_node=1 if is_rail else expected.gpu_count.value,
         nodes=nodes,
         collective=benchmark.collective,
         algorithm=benchmark.algorithm or choice_under(env),
-        nics=expected.nic_count.value,
+        nics=1 if is_rail else expected.nic_count.value,
         nic_gbps=expected.nic_gbps.value if expected.nic_gbps else 0,
-        fabric=fabric_profiles().get(fabric),
-        nodes_per_domain=1 if env.get("NCCL_MNNVL_ENABLE") == "0" else -(-nodes // domains),
-        oversubscription=node.settings.oversubscription,
+        fabric=fabric_profiles().get(expected.fabric.value if expected.fabric else ""),
+        nodes_per_domain=-(-nodes // domains),
+        oversubscription=node.settings.oversubscription if setting.may_cross_uplinks else 1,
         sharp=node.settings.sharp,
     )
 
 
-def _as_found(setup: Setup, node: Subject, has_sharp: bool) -> Setup:
+def _as_found(setup: Setup, job: Job, node: Subject, setting: Setting) -> Setup:
     """Hardware that is better than declared raises the ceiling, and is no fault."""
     ports = [device.port for device in known(node.facts.rdma) or ()]
-    total = sum(port.rate_gbps or 0 for port in ports if port.active)
+    rates = [port.rate_gbps or 0 for port in ports if port.active]
+    total = max(rates, default=0) if job.benchmark.scope == "rail" else sum(rates)
     nic_gbps = max(setup.nic_gbps, total / max(setup.nics, 1))
-    return replace(setup, nic_gbps=nic_gbps, sharp=setup.sharp or has_sharp)
-
-
-def _environment(benchmark: Nccl, node: Subject) -> Mapping[str, str]:
-    effective = known(node.facts.nccl_env) or {}
-    return {**{name: setting.value for name, setting in effective.items()}, **benchmark.env}
+    return replace(setup, nic_gbps=nic_gbps, sharp=setup.sharp or setting.has_sharp)

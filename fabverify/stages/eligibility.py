@@ -1,7 +1,7 @@
 """Why a node cannot take part in a benchmark."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from fabverify.checks.check import Subject
 from fabverify.facts.gpu import GPUS, GpuReport
@@ -10,21 +10,48 @@ from fabverify.facts.probe import Unknown, known, need
 from fabverify.model.results import Finding, skipped
 from fabverify.remote.session import Trouble
 from fabverify.remote.transcript import Transcript
+from fabverify.stages.bounds import nvlink_domain
 from fabverify.stages.stage import Stage
 
 FAILED_EARLIER = skipped("blocked", "sat out after failing an earlier stage")
 NOT_STARTED = skipped("blocked", "the benchmark could not be started")
+OUT_OF_TIME = skipped("out-of-time", "--max-time ran out")
 NO_PARTNER = skipped("blocked", "no other node was fit to partner it")
 
 
-def not_applicable(stage: Stage, node: Subject, nodes_in_task: int) -> Finding | None:
-    if stage.name == "node":
-        return None
-    if nodes_in_task < 2:
-        return skipped("not-applicable", "the network cannot be tested with one node")
-    if node.settings.fabric == "none":
-        return skipped("not-applicable", "fabverify_fabric is none")
-    return None
+def shares_uplinks(stage: Stage, nodes: Sequence[Subject]) -> bool:
+    is_exclusive = all(node.settings.exclusive_fabric for node in nodes)
+    return stage.benchmark.beside_jobs and not is_exclusive and stage.over != "nvlink"
+
+
+def not_applicable(
+    stage: Stage, node: Subject, nodes_in_task: int, groups: int, is_shared: bool
+) -> Finding | None:
+    fabric = node.expected.fabric.value if node.expected.fabric else None
+    needs_groups = stage.name in ("group", "across")
+    reasons = {
+        "the network cannot be tested with one node": nodes_in_task < 2,
+        "fabverify_fabric is none": fabric == "none" and stage.over != "nvlink",
+        "NVLink does not join it to other nodes": stage.over == "nvlink"
+        and not nvlink_domain(node),
+        "EFA has no rails to choose from": stage.is_by_rail and fabric == "efa",
+        "there is no RDMA fabric": stage.is_by_rail and not node.expected.uses_rdma,
+        "it has only one rail": stage.name == "rail" and node.expected.nic_count.value < 2,
+        "no two leaf groups or racks are known": needs_groups and groups < 2,
+        "other jobs may be using the uplinks": stage.name == "across" and is_shared,
+        "fabverify_soak_minutes is 0": stage.name == "soak" and not node.settings.soak_minutes,
+    }
+    why = next((why for why, holds in reasons.items() if holds and stage.name != "node"), None)
+    return skipped("not-applicable", why) if why else None
+
+
+def unneeded(stage: Stage, is_suspect: bool) -> Finding:
+    """Why a node that was free has taken part in no test."""
+    if stage.benchmark.only_suspects and not is_suspect:
+        return skipped("not-applicable", "only suspects are tested rail by rail")
+    if stage.name in ("group", "across", "scale"):
+        return skipped("not-applicable", "the stage had no place for it")
+    return NO_PARTNER
 
 
 def unfit(gpus: GpuReport | Unknown) -> Finding | None:
@@ -40,7 +67,9 @@ def lost_in_run(trouble: Trouble) -> Finding:
 
 
 def may_be_ours(excuse: Finding) -> bool:
-    return excuse.skip_reason == "busy" and excuse.message.endswith(("_perf", "_perf_mpi"))
+    return excuse.skip_reason == "busy" and excuse.message.endswith(
+        ("_perf", "_perf_mpi", "ib_write_bw")
+    )
 
 
 def short_of_gpus(node: Subject) -> Finding | None:

@@ -1,66 +1,84 @@
 """Judges one job: correctness first, then each host's transport, then bandwidth."""
 
 import re
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import partial
+from dataclasses import replace
 
 from fabverify.checks.nccl_bandwidth import ONE_GPU, judge_bandwidth
 from fabverify.checks.nccl_run import Launch, judge_run
 from fabverify.checks.nccl_transport import Transports
-from fabverify.diagnosis.trials import Trial
+from fabverify.diagnosis.trials import Figure, Lineup, Trial
 from fabverify.hardware.bandwidth import NoRangeError
-from fabverify.model.benchmarks import Expected, Measurement
+from fabverify.model.benchmarks import Expected, Measurement, Row
 from fabverify.model.results import Finding, skipped
+from fabverify.model.units import KIB, MIB
 from fabverify.nccl.reader import read_run
 from fabverify.nccl.runs import NcclRun
-from fabverify.remote.script import Reply
-from fabverify.remote.transcript import Transcript
-from fabverify.stages.bounds import HOW_TO_DECLARE, bounds_for, wanted_of
+from fabverify.stages.bounds import (
+    HOW_TO_DECLARE,
+    Setting,
+    Yardstick,
+    has_own_ranges,
+    nvlink_domain,
+    wanted_of,
+)
 from fabverify.stages.job import Job, JobOutput, short_name
 from fabverify.stages.stage import Stage
 
+RUN_FAILED = skipped("blocked", "the job failed")
+# Like tests on one cluster differ by a few percent, which leaves this well clear of noise.
+PEER_MARGIN = 0.9
+
 _MAX_LAST_WORDS = 20_000
-_RUN_FAILED = skipped("blocked", "the job failed")
+_SMALL, _STEADY = KIB, 256 * MIB
+_NOT_OVER_NVLINK = Finding(
+    "fail",
+    "the data crossed the network, although NVLink joins the nodes",
+    "Check that nvidia-imex runs and has a channel on each, and that NCCL_MNNVL_ENABLE is not 0.",
+)
 
 
 def judge_job(
-    stage: Stage, round_number: int, job: Job, output: JobOutput
+    stage: Stage, lineup: Lineup, job: Job, output: JobOutput, setting: Setting
 ) -> tuple[Trial, Measurement]:
-    reply, transcript, evidence = output.reply, output.transcript, output.evidence
-    run = read_run([*transcript.stderr.split("\n"), *reply.output.split("\n")])
-    correctness = _correctness(job, transcript, reply, run)
+    run = read_run([*output.transcript.stderr.split("\n"), *output.reply.output.split("\n")])
+    correctness = _correctness(job, output, run)
+    if stage.over == "nvlink" and correctness.status == "pass" and _left_nvlink_idle(job, run):
+        correctness = _NOT_OVER_NVLINK  # one tray's fault sends the whole job over the network
     has_run = correctness.status in ("pass", "warn")
-    hosts = tuple(node.name for node in job.nodes)
-    trial = Trial(
-        hosts=hosts,
-        run=correctness,
-        transport=_transports(stage, job, run, has_run),
-        bandwidth=_bandwidth(stage, job, run) if has_run else _RUN_FAILED,
-        evidence=evidence,
-    )
+    has_sharp = any("sharp" in log.features for log in run.logs.values())
+    yardstick = Yardstick(job, replace(setting, has_sharp=has_sharp))
+    expected = tuple(_expected(yardstick, run.rows))
+    bandwidth = _bandwidth(job, run.rows, yardstick, expected) if has_run else RUN_FAILED
+    transports = _transports(job, run, has_run)
+    figure = _figure(job, run.rows, expected, setting) if has_run else None
     logs = {node.name: run.logs.get(short_name(node)) for node in job.nodes}
     measurement = Measurement(
         stage=stage.name,
         test=stage.test,
-        round=round_number,
-        hosts=hosts,
-        collective=stage.benchmark.collective,
-        algorithm=stage.benchmark.algorithm,
+        round=1,
+        hosts=lineup.hosts,
+        collective=job.benchmark.collective,
+        algorithm=job.benchmark.algorithm,
         ranks=len(job.rank_hosts),
         command=output.command,
-        exit_status=reply.status,
-        seconds=round(transcript.seconds, 2),
+        exit_status=output.reply.status,
+        seconds=round(output.transcript.seconds, 2),
         rows=run.rows,
         networks={name: log.network if log else None for name, log in logs.items()},
-        evidence=evidence,
+        evidence=output.evidence,
         program=output.program,
-        expected=tuple(_expected(stage, job, run)),
+        expected=expected,
+        # Python's own overhead is in the built-in benchmark's.
+        latency_us=_latency(run.rows) if output.program == "nccl-tests" else None,
     )
-    return trial, measurement
+    return Trial(lineup, correctness, transports, bandwidth, output.evidence, figure), measurement
 
 
-def _correctness(job: Job, transcript: Transcript, reply: Reply, run: NcclRun) -> Finding:
+def _correctness(job: Job, output: JobOutput, run: NcclRun) -> Finding:
+    transcript, reply = output.transcript, output.reply
     if trouble := transcript.trouble:
         # A benchmark can take its node down, so losing the node in mid-job is a failure.
         message = f"lost {job.nodes[0].name}, which launches the job: {trouble.message}"
@@ -78,35 +96,71 @@ def _last_words(text: str) -> str:
     return blocks[1] if len(blocks) > 2 else text[-200:]
 
 
-def _transports(stage: Stage, job: Job, run: NcclRun, has_run: bool) -> dict[str, Finding]:
+def _left_nvlink_idle(job: Job, run: NcclRun) -> bool:
+    """A host with no log at all is for nccl.transport to report."""
+    domains = Counter(filter(None, map(nvlink_domain, job.nodes)))
+    joined = [node for node in job.nodes if domains[nvlink_domain(node) or ""] > 1]
+    logs = filter(None, (run.logs.get(short_name(node)) for node in joined))
+    return any(not log.cross_node_nvlink for log in logs)
+
+
+def _transports(job: Job, run: NcclRun, has_run: bool) -> dict[str, Finding]:
     transports = Transports(run)
     findings = {
-        node.name: transports.judge(short_name(node), wanted_of(stage.benchmark, node))
-        for node in job.nodes
+        member.node.name: transports.judge(short_name(member.node), wanted_of(job, member))
+        for member in job.members
     }
     # A job that died early has no log, which is not a second problem.
     return {
-        host: _RUN_FAILED if finding.status == "error" and not has_run else finding
+        host: RUN_FAILED if finding.status == "error" and not has_run else finding
         for host, finding in findings.items()
     }
 
 
-def _bandwidth(stage: Stage, job: Job, run: NcclRun) -> Finding:
+def _bandwidth(
+    job: Job, rows: Sequence[Row], yardstick: Yardstick, expected: Sequence[Expected]
+) -> Finding:
     if len(job.rank_hosts) == 1:
         return ONE_GPU
-    return judge_bandwidth(
-        run.rows,
-        partial(bounds_for, stage.benchmark, job.nodes, run),
-        on_network=len(job.nodes) > 1,
-        how_to_declare=HOW_TO_DECLARE,
+    finding = judge_bandwidth(
+        rows, yardstick.at, on_network=len(job.nodes) > 1, how_to_declare=HOW_TO_DECLARE
     )
+    can_be_declared = job.benchmark.collective == "all_reduce" and job.benchmark.scope != "rail"
+    if not expected and not can_be_declared and all(map(has_own_ranges, job.nodes)):
+        why = skipped("not-applicable", "the site's ranges are for all_reduce on whole nodes")
+        return replace(why, value=finding.value, unit=finding.unit)
+    typical = next((band.typical for band in expected if band.low == finding.low), None)
+    return replace(finding, typical=typical)
 
 
-def _expected(stage: Stage, job: Job, run: NcclRun) -> Iterator[Expected]:
+def _expected(yardstick: Yardstick, rows: Sequence[Row]) -> Iterator[Expected]:
     """An explicit range is for the largest size alone; the model has one for each."""
-    sizes = sorted({row.size for row in run.rows if row.size})
+    sizes = sorted({row.size for row in rows if row.size})
     with suppress(NoRangeError):
         for size in sizes:
-            bounds = bounds_for(stage.benchmark, job.nodes, run, size)
+            bounds = yardstick.at(size)
             if bounds.typical or size == sizes[-1]:
                 yield Expected(size, bounds.low, bounds.typical, bounds.high)
+
+
+def _figure(
+    job: Job, rows: Sequence[Row], expected: Sequence[Expected], setting: Setting
+) -> Figure | None:
+    if not rows or len(job.rank_hosts) == 1:
+        return None
+    largest, band = max(rows, key=lambda row: row.size), expected[-1] if expected else None
+    margin: float | None = PEER_MARGIN
+    if largest.size < _STEADY * 0.99 or (band and not band.typical):
+        margin = None  # too noisy to compare, or the site has said what is good enough
+    elif band and band.typical:
+        margin = min(PEER_MARGIN, (1 + band.low / band.typical) / 2)  # some hardware is unsteady
+    gpus = frozenset(node.expected.gpu for node in job.nodes)
+    like = (len(job.rank_hosts), gpus, band and band.low, setting.may_cross_uplinks)
+    return Figure(largest.busbw, like, margin)
+
+
+def _latency(rows: Sequence[Row]) -> float | None:
+    smallest = min((row for row in rows if row.size), key=lambda row: row.size, default=None)
+    if not smallest or smallest.size > _SMALL:
+        return None
+    return min(placement.time_us for placement in smallest.placements)

@@ -1,109 +1,158 @@
 """A stage's results, given once, after its last round."""
 
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from fabverify.diagnosis.standing import Standing, standing_of
-from fabverify.diagnosis.trials import Casebook, Trial
+from fabverify.diagnosis.trials import Ruling, Trial
 from fabverify.model.hostlist import fold
-from fabverify.model.results import Finding, Result, result_of, skipped
-from fabverify.stages.eligibility import NO_PARTNER, NOT_STARTED
+from fabverify.model.results import Finding, Result, result_of, skipped, worst
+from fabverify.stages.eligibility import NOT_STARTED
+from fabverify.stages.rails import Rail
 from fabverify.stages.stage import Stage
 
+_RAIL_UNTESTED = skipped("blocked", "its first rails broke, or no partner was fit")
+_CUT_SHORT = ("busy", "out-of-time")
 _VICTIM = skipped("blocked", "its only partners were at fault")
 
 
 @dataclass(frozen=True, slots=True)
 class StageReport:
+    stage: Stage
     results: tuple[Result, ...]
     measured: frozenset[str]
-    failed: frozenset[str]
+    guilty: frozenset[str]
+    undecided: frozenset[str]
     unstartable: frozenset[str]
+    absent: Mapping[str, Finding]
 
 
 def stage_report(
     stage: Stage,
-    hosts: Sequence[str],
     absent: Mapping[str, Finding],
+    rulings: Sequence[Ruling],
     trials: Sequence[Trial],
-    unwell: Container[str],
+    rails: Mapping[str, Mapping[int, Rail]],
 ) -> StageReport:
-    """`absent` says why a host was kept out: a skip, or an `error` that names what it lacks."""
-    cases = Casebook(trials)
-    standings = {host: standing_of(host, cases, unwell) for host in hosts if cases.of(host)}
+    """`absent` says for each host why it would have no ruling: a skip, or an `error` that names
+    what it lacks."""
+    unlaunched = [ruling for ruling in rulings if not ruling.trial.launched]
+    held = [r for r in rulings if r.trial.launched and r.outcome != "victim"]
+    measured = {host for ruling in held for host in ruling.hosts}
     lacks = {host: why for host, why in absent.items() if why.status == "error"}
-    lacks |= {host: s.trial.run for host, s in standings.items() if not s.trial.launched}
-    measured = {h: s for h, s in standings.items() if h not in lacks and s.outcome != "victim"}
-    results: list[Result] = []
-    if lacks:
-        evidence = next((standings[h].trial.evidence for h in lacks if h in standings), None)
-        results.append(_cluster_wide(stage, "nccl.run", _one_error(lacks), (*lacks,), evidence))
-    if stage.name == "all" and measured:
-        results += _of_whole(stage, next(iter(measured.values())))
-    for host in hosts:
-        if host in measured:
-            results += _of_host(stage, host, measured[host], cases)
-        else:
-            why = _VICTIM if host in standings else absent.get(host, NO_PARTNER)
-            results += _of_absentee(stage, host, NOT_STARTED if host in lacks else why)
-    # When the whole cluster fails, that is no reason to keep each of its nodes out of later stages.
-    benched = ("guilty",) if stage.name == "all" else ("guilty", "undecided")
-    failed = frozenset(host for host, s in measured.items() if s.outcome in benched)
-    return StageReport(tuple(results), frozenset(measured), failed, frozenset(lacks))
-
-
-def _per_host_checks(stage: Stage) -> tuple[str, ...]:
-    """At full scale, correctness and bandwidth belong to the cluster and not to any one host."""
-    everything = ("nccl.run", "nccl.transport", "nccl.bandwidth")
-    return ("nccl.transport",) if stage.name == "all" else everything
-
-
-def _of_absentee(stage: Stage, host: str, why: Finding) -> Iterator[Result]:
-    for check in _per_host_checks(stage):
-        yield result_of(why, check, stage.name, (host,), test=stage.test)
-
-
-def _of_host(stage: Stage, host: str, standing: Standing, cases: Casebook) -> Iterator[Result]:
-    trial = standing.trial
-    findings = {
-        "nccl.run": trial.run,
-        "nccl.transport": trial.transport[host],
-        "nccl.bandwidth": trial.bandwidth,
+    lacks |= {host: ruling.trial.run for ruling in unlaunched for host in ruling.hosts}
+    victims = {ruling.hosts[0] for ruling in rulings if ruling.outcome == "victim"}
+    excused = {
+        host: NOT_STARTED if host in lacks else _VICTIM if host in victims else why
+        for host, why in absent.items()
+        if host not in measured
     }
-    for check in _per_host_checks(stage):
-        finding = findings[check]
-        is_shared = check != "nccl.transport"
-        if stage.name == "pair" and is_shared and finding.status != "skip":
-            finding = replace(finding, message=finding.message + _company(host, standing, cases))
-        result = result_of(
-            finding, check, stage.name, (host,), test=stage.test, evidence=trial.evidence
+    results = [result for ruling in held for result in _of_ruling(stage, ruling, rails)]
+    if stage.is_by_group:
+        results += _transports(stage, trials, measured)
+    results += absentees(stage, excused)
+    for host, rail in _untested_rails(held, rails):
+        why = absent[host] if absent[host].skip_reason in _CUT_SHORT else _RAIL_UNTESTED
+        results += absentees(stage, {host: replace(why, item=rail.name)})
+        excused |= {host: why}
+    if lacks:
+        evidence = next((ruling.trial.evidence for ruling in unlaunched), None)
+        results.append(
+            _result(stage, stage.checks[0], _one_error(lacks), (*lacks,), evidence, True)
         )
-        is_open = is_shared and finding.status == "fail" and standing.outcome == "undecided"
-        yield replace(result, undecided=is_open)
+
+    def ruled(outcome: str) -> frozenset[str]:
+        return frozenset(host for r in held if r.outcome == outcome for host in r.hosts)
+
+    return StageReport(
+        stage,
+        tuple(results),
+        frozenset(measured),
+        ruled("guilty"),
+        ruled("undecided"),
+        frozenset(lacks),
+        excused,
+    )
 
 
-def _company(host: str, standing: Standing, cases: Casebook) -> str:
-    partner = fold(other for other in standing.trial.hosts if other != host)
-    if standing.outcome == "undecided":
-        return f"; with {partner}, and either may be at fault"
-    vouching = cases.partners(host) & cases.good
-    if standing.outcome == "guilty" and len(vouching) > 1:
-        return f"; fails with {fold(vouching)}, which pass with others"
-    return f"; with {partner}"
+def _untested_rails(
+    rulings: Sequence[Ruling], rails: Mapping[str, Mapping[int, Rail]]
+) -> Iterator[tuple[str, Rail]]:
+    """Of hosts that have had some of theirs tested."""
+    tested: defaultdict[str, set[int | None]] = defaultdict(set)
+    for ruling in rulings:
+        tested[ruling.hosts[0]].add(ruling.trial.lineup.rail)
+    for host, numbers in tested.items():
+        yield from ((host, rail) for n, rail in rails.get(host, {}).items() if n not in numbers)
 
 
-def _of_whole(stage: Stage, standing: Standing) -> Iterator[Result]:
-    trial = standing.trial
-    for check, finding in (("nccl.run", trial.run), ("nccl.bandwidth", trial.bandwidth)):
-        result = _cluster_wide(stage, check, finding, trial.hosts, trial.evidence)
-        yield replace(result, undecided=finding.status == "fail")
+def absentees(stage: Stage, excused: Mapping[str, Finding]) -> Iterator[Result]:
+    for host, why in excused.items():
+        for check in stage.checks_of_host:
+            yield _result(stage, check, why, (host,), None)
 
 
-def _cluster_wide(
-    stage: Stage, check: str, finding: Finding, hosts: tuple[str, ...], evidence: str | None
+def _of_ruling(
+    stage: Stage, ruling: Ruling, rails: Mapping[str, Mapping[int, Rail]]
+) -> Iterator[Result]:
+    trial, host, is_of_group = ruling.trial, ruling.hosts[0], ruling.group is not None
+    rail = trial.lineup.rail
+    item = (ruling.group or None) if rail is None else rails[host][rail].name
+    aspects = {"run": trial.run, "bandwidth": trial.bandwidth, "latency": trial.latency}
+    for check in stage.checks:
+        if check == "nccl.transport":
+            if not stage.is_by_group:
+                finding = replace(trial.transport[host], item=item)
+                yield _result(stage, check, finding, ruling.hosts, trial.evidence)
+        elif finding := aspects[check.partition(".")[2]]:  # type: ignore[assignment]
+            is_failure = finding.status == "fail"
+            is_noted = ruling.note and (is_failure or not stage.is_by_group)
+            note = f"; {ruling.note}" if is_noted and finding.status != "skip" else ""
+            finding = replace(finding, message=finding.message + note, item=item)
+            result = _result(stage, check, finding, ruling.hosts, trial.evidence, is_of_group)
+            yield _placed(result, ruling) if is_failure else result
+
+
+def _placed(failure: Result, ruling: Ruling) -> Result:
+    failure = replace(failure, undecided=ruling.outcome == "undecided")
+    if not ruling.link:
+        return failure
+    remedy = (
+        f"Check {ruling.link} for links that are down, slow or have errors, and for routing. If "
+        "they are oversubscribed by design, set fabverify_oversubscription."
+    )
+    return replace(failure, link=ruling.link, remedy=remedy)
+
+
+def _transports(stage: Stage, trials: Sequence[Trial], hosts: set[str]) -> Iterator[Result]:
+    """For each host the worst that any of its logs shows."""
+    seen: defaultdict[str, list[Result]] = defaultdict(list)
+    for trial in trials:
+        for host, finding in trial.transport.items():
+            if host in hosts:
+                seen[host].append(
+                    _result(stage, "nccl.transport", finding, (host,), trial.evidence)
+                )
+    for results in seen.values():
+        yield worst([result for result in results if result.status != "skip"] or results)
+
+
+def _result(
+    stage: Stage,
+    check: str,
+    finding: Finding,
+    hosts: tuple[str, ...],
+    evidence: str | None,
+    is_of_group: bool = False,
 ) -> Result:
     return result_of(
-        finding, check, stage.name, hosts, cluster_wide=True, test=stage.test, evidence=evidence
+        finding,
+        check,
+        stage.name,
+        hosts,
+        cluster_wide=is_of_group,
+        test=stage.test,
+        evidence=evidence,
     )
 
 

@@ -58,15 +58,19 @@ def test_node_faults_are_each_named_once_with_their_effects_under_them(tmp_path)
     hosts = {kind: f"gpu{number:03}" for number, kind in enumerate(NAMED_BY, 1)}
     faults = [f"--fault={kind}:{host}" for kind, host in hosts.items()]
 
-    demo = fabverify("demo", "--nodes", 20, *faults, output=tmp_path)
+    demo = fabverify("demo", "--nodes", 20, "-p", "nightly", *faults, output=tmp_path)
 
     causes = sorted((*r["hosts"], r["check"]) for r in demo.problems if not r["explained_by"])
     assert causes == [(hosts[kind], check) for kind, check in NAMED_BY.items()]
 
 
-@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind not in [*NAMED_BY, "slow-uplink"]])
+@pytest.mark.parametrize(
+    "kind", [kind for kind in KINDS if kind not in [*NAMED_BY, "slow-uplink", "hang"]]
+)
 def test_each_kind_of_fault_is_found_on_its_node_alone(tmp_path, kind):
-    demo = fabverify("demo", "--nodes", 4, "--fault", f"{kind}:gpu003", output=tmp_path)
+    demo = fabverify(
+        "demo", "--nodes", 4, "-p", "nightly", f"--fault={kind}:gpu003", output=tmp_path
+    )
 
     is_unseen = kind in ("busy", "unreachable")
     assert demo.report["exit_code"] == (3 if is_unseen else 1)
@@ -84,8 +88,9 @@ def test_small_and_odd_clusters_pass(tmp_path, nodes):
 
 
 def test_names_stay_the_same_whatever_the_pairing(tmp_path):
-    calm = fabverify("demo", "--nodes", 5, "--healthy", output=tmp_path / "1")
-    upset = fabverify("demo", "--nodes", 5, "--fault", "slow-node:gpu001", output=tmp_path / "2")
+    five = ("demo", "--nodes", 5, "-p", "nightly")
+    calm = fabverify(*five, "--healthy", output=tmp_path / "1")
+    upset = fabverify(*five, "--fault", "slow-node:gpu001", output=tmp_path / "2")
 
     def names(run):
         return sorted((case.classname, case.name) for case in run.junit_cases)
@@ -103,5 +108,7 @@ def test_a_mistyped_fault_is_bad_usage(fault):
 
 
 def test_the_only_partner_of_a_node_with_a_dead_port_is_not_failed(tmp_path):
-    demo = fabverify("demo", "--nodes", 2, "--fault", "port-down:gpu002", output=tmp_path)
+    demo = fabverify(
+        "demo", "--nodes", 2, "-p", "nightly", "--fault", "port-down:gpu002", output=tmp_path
+    )
     assert demo.accused == demo.hosts_with(None, "fail") == ["gpu002"]

@@ -71,9 +71,13 @@ int main(int argc, char **argv) {
     if (spans_hosts && !strcmp(me.behaviour, "die")) { sleep(1); raise(SIGKILL); }
     if (spans_hosts && any(all, count, "die")) for (;;) pause();
 
-    int two_hosts = count * gpus <= 16, wrong = any(all, count, "wrong");
-    double busbw = !spans_hosts ? 475 : two_hosts && !getenv("NCCL_ALGO") ? 465 : 362;
-    if (spans_hosts && any(all, count, "slow")) busbw = 181;
+    int ranks = count * gpus, wrong = any(all, count, "wrong");
+    int reduces = strstr(argv[0], "all_reduce") != NULL, is_free = reduces && !getenv("NCCL_ALGO");
+    double factor_of_bus = (reduces ? 2.0 : 1.0) * (ranks - 1) / ranks;
+    double busbw = !is_free || ranks > 16 ? 368 : spans_hosts ? 465 : 475;
+    if (spans_hosts && strstr(argv[0], "alltoall")) busbw = 44.0 * (ranks - 1) / (ranks - 8);
+    if (spans_hosts && getenv("CUDA_VISIBLE_DEVICES")) busbw = 46;
+    if (spans_hosts && any(all, count, "slow")) busbw /= 2;
     if (spans_hosts && any(all, count, "socket")) busbw = 3;
     for (long size = first; rank == 0 && size <= last; size *= factor) {
         printf("%12ld  %12ld     float     sum      -1", size, size / 4);
@@ -83,8 +87,9 @@ int main(int argc, char **argv) {
             log_network(&me, spans_hosts);
             usleep(100000);
         }
+        double time_us = 25 + size * factor_of_bus / busbw / 1e3, algbw = size / time_us / 1e3;
         for (int placement = 0; placement < 2; placement++)
-            printf("  %7.1f  %6.2f  %6.2f  %6d", size / busbw / 500, busbw / 2, busbw, wrong);
+            printf("  %7.1f  %6.2f  %6.2f  %6d", time_us, algbw, algbw * factor_of_bus, wrong);
         puts("");
     }
     if (rank == 0)

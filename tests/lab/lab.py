@@ -192,6 +192,10 @@ class Lab:
         write(host / "topo -m", printouts.topology(node))
         write(host / "dmesg", printouts.dmesg(node))
         write(host / "ibv_devinfo", printouts.ibv_devinfo(node))
+        for name in ("ib_write_bw", "ib_write_lat"):
+            (host / "bin").mkdir(exist_ok=True)
+            (host / "bin" / name).unlink(missing_ok=True)
+            (host / "bin" / name).symlink_to(f"/opt/{name}")
         for name, command in PROGRAMS.items():
             write(host / "bin" / name, f"#!/bin/sh\n{command}\n", 0o755)
         version = (DATA / "node/proc_driver_nvidia_version.txt").read_text()
@@ -227,6 +231,10 @@ class Lab:
         subprocess.run(["chown", "-R", f"{OPS}:{OPS}", folder / "ops"], check=True)
 
     def _build_benchmarks(self):
+        perftest = self.folder / "opt/ib_write_bw"
+        perftest.parent.mkdir(exist_ok=True)
+        subprocess.run(["gcc", HERE / "ib_write.c", "-o", perftest], check=True)
+        perftest.with_name("ib_write_lat").symlink_to(perftest.name)
         builds = {"nccl-tests/build": ["/usr/bin/mpicc"], "without-mpi": ["gcc", "-DNO_MPI"]}
         if OPEN_MPI_5:
             builds["for-open-mpi-5"] = [f"{OPEN_MPI_5}/bin/mpicc"]
@@ -235,3 +243,5 @@ class Lab:
             binary.parent.mkdir(parents=True)
             command = [*compiler, HERE / "all_reduce_perf.c", "-o", binary]
             subprocess.run(command, env={**os.environ, "OMPI_CC": "gcc"}, check=True)
+            for collective in ("all_gather", "reduce_scatter", "alltoall"):
+                binary.with_name(f"{collective}_perf").symlink_to(binary.name)

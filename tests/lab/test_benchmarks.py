@@ -2,6 +2,7 @@
 
 import json
 import signal
+from collections import Counter
 
 import pytest
 
@@ -11,16 +12,27 @@ from tests.support import Outcome
 pytestmark = pytest.mark.lab
 
 TWO = ("-l", "gpu[001-002]")
+ONE_COLLECTIVE = ("-e", "collectives=all_reduce")
 FOUR = ("-l", "gpu[001-004]")
 
 
 def test_the_example_inventory_passes_on_a_healthy_cluster(lab, tmp_path):
-    run = lab.run(tmp_path)
+    run = lab.run(tmp_path, *ONE_COLLECTIVE)
 
     assert (run.code, run.problems) == (0, []), run.text
     assert run.report["coverage"] == {"nodes": 16, "benchmarked": 16, "required": 16}
-    jobs = [(m["stage"], len(m["hosts"]), m["ranks"]) for m in run.report["measurements"]]
-    assert jobs == [("node", 1, 8)] * 16 + [("pair", 2, 16)] * 8 + [("all", 16, 128)]
+    jobs = Counter((m["stage"], m["ranks"]) for m in run.report["measurements"])
+    assert jobs == {
+        ("node", 8): 16,
+        ("pair", 16): 8 * 4,
+        ("rail", 2): 8 * 8,
+        ("group", 64): 2,
+        ("across", 16): 8 * 3,
+        **{("scale", ranks): 1 for ranks in (16, 32, 64)},
+        ("all", 128): 1,
+    }
+    assert len(run.results("perftest.bandwidth", "pass")) == 16 * 8
+    assert (tmp_path / "good-nodes.txt").read_text().split() == HOSTS
     assert run.hosts_with("nccl.transport", "pass") == HOSTS
     assert run.junit_is_green
 
@@ -30,7 +42,9 @@ def test_faulty_nodes_are_named_and_the_rest_run_together(lab, open_mpi, tmp_pat
     lab.behave("gpu003", "slow")
     lab.behave("gpu007", "wrong")
 
-    run = lab.run(tmp_path, "-l", "gpu[001-007]", *open_mpi)
+    run = lab.run(
+        tmp_path, "-l", "gpu[001-007]", "-p", "nightly", "-t", "node,pair,cluster", *open_mpi
+    )
 
     assert run.code == 1, run.text
     assert run.accused == run.hosts_with(None, "fail") == ["gpu002", "gpu003", "gpu007"]
@@ -41,16 +55,17 @@ def test_faulty_nodes_are_named_and_the_rest_run_together(lab, open_mpi, tmp_pat
 def test_no_ssh_between_nodes_is_one_error(lab, open_mpi, tmp_path):
     write(lab.folder / "authorized_keys", lab.controller_key)
 
-    run = lab.run(tmp_path, *FOUR, *open_mpi)
+    run = lab.run(tmp_path, *FOUR, *ONE_COLLECTIVE, *open_mpi)
 
     [error] = run.problems
+    assert run.hosts_with("perftest.bandwidth", "pass") == HOSTS[:4]
     assert (run.code, error["hosts"]) == (3, HOSTS[:4])
     assert "cannot log in" in error["message"]
     assert "copies no keys" in error["remedy"]
 
 
 def test_a_missing_binary_is_one_error(lab, tmp_path):
-    run = lab.run(tmp_path, "-e", "fabverify_nccl_tests_dir=/opt/nowhere")
+    run = lab.run(tmp_path, "-t", "node,pair", "-e", "fabverify_nccl_tests_dir=/opt/nowhere")
 
     [error] = run.problems
     assert (run.code, error["hosts"], run.report["measurements"]) == (3, HOSTS, [])
@@ -58,7 +73,9 @@ def test_a_missing_binary_is_one_error(lab, tmp_path):
 
 
 def test_a_build_without_mpi_never_passes(lab, tmp_path):
-    run = lab.run(tmp_path, *TWO, "-e", "fabverify_nccl_tests_dir=/opt/without-mpi")
+    run = lab.run(
+        tmp_path, *TWO, "-p", "nightly", "-e", "fabverify_nccl_tests_dir=/opt/without-mpi"
+    )
 
     [error] = run.problems
     assert (run.code, error["stage"]) == (3, "pair")
@@ -71,14 +88,15 @@ def test_a_hung_job_is_stopped_at_its_deadline(lab, open_mpi, tmp_path):
     run = lab.run(tmp_path, *TWO, "-t", "pair", "-e", "fabverify_job_timeout=8", *open_mpi)
 
     assert run.code == 1, run.text
-    assert all("hung before any result" in r["message"] for r in run.results("nccl.run"))
+    failures = run.results("nccl.run", "fail")
+    assert ["hung before any result" in r["message"] for r in failures] == [True, True]
     assert run.accused == []  # with two nodes there is no telling which
 
 
 def test_a_killed_rank_is_a_failure_and_not_a_timeout(lab, open_mpi, tmp_path):
     lab.behave("gpu002", "die")
 
-    run = lab.run(tmp_path, *FOUR, "-t", "pair", *open_mpi)
+    run = lab.run(tmp_path, *FOUR, "-p", "nightly", "-t", "pair", *open_mpi)
 
     [failure] = run.problems
     assert (run.code, run.accused) == (1, ["gpu002"])
@@ -118,7 +136,16 @@ def test_prologue_prefix_and_settings_reach_every_rank_as_text(lab, open_mpi, tm
         "fabverify_nccl_env": {"NCCL_LAB_NOTE": note + " {{ inventory_hostname }}"},
     }
 
-    run = lab.run(tmp_path, *TWO, "-e", json.dumps(settings), *open_mpi)
+    run = lab.run(
+        tmp_path,
+        *TWO,
+        *ONE_COLLECTIVE,
+        "-t",
+        "checks,node,cluster",
+        "-e",
+        json.dumps(settings),
+        *open_mpi,
+    )
 
     assert (run.code, run.problems) == (0, []), run.text
     assert {m["rows"][-1]["size"] for m in run.report["measurements"]} == {8 << 30}
@@ -133,7 +160,7 @@ def test_a_busy_node_starts_no_test(lab, tmp_path):
     process = "<process_info><type>C</type><process_name>train.py</process_name></process_info>"
     write(report, report.read_text().replace("<processes>", "<processes>" + process, 1))
 
-    run = lab.run(tmp_path, "-l", "gpu[001-003]", "-p", "nightly")
+    run = lab.run(tmp_path, "-l", "gpu[001-003]", "-p", "nightly", "-t", "node,cluster")
 
     assert run.code == 3
     assert not any("gpu003" in m["hosts"] for m in run.report["measurements"])
@@ -145,7 +172,7 @@ def test_a_busy_node_starts_no_test(lab, tmp_path):
 def test_a_limit_that_only_ranks_started_from_another_node_have(lab, open_mpi, tmp_path):
     lab.on_login("gpu002", 'case $SSH_CLIENT in "10.77.0.1 "*) ulimit -l 64 ;; esac')
 
-    run = lab.run(tmp_path, *TWO, "-t", "limits,pair,load", *open_mpi)
+    run = lab.run(tmp_path, *TWO, *ONE_COLLECTIVE, "-t", "limits,cluster,load", *open_mpi)
 
     [failure] = run.problems
     assert (failure["check"], failure["hosts"]) == ("load.memlock", ["gpu002"])

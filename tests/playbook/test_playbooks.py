@@ -26,17 +26,24 @@ def plan_of(tmp_path, text, **options):
 @pytest.mark.parametrize(
     ("name", "stages"),
     [
-        ("acceptance", ["node", "pair", "all"]),
-        ("nightly", ["node", "pair", "all"]),
-        ("preflight", []),
+        ("acceptance", "node pair rail perftest group across scale all soak"),
+        ("nightly", "node pair rail perftest group across all"),
+        ("preflight", ""),
     ],
 )
 def test_the_built_in_playbooks(name, stages):
     [play] = make_plan(RunOptions(PROD, name)).plays
     benchmarks = [task.action.benchmark for task in play.tasks if isinstance(task.action, Stage)]
-    assert [(b.scope, b.algorithm) for b in benchmarks] == [
-        (stage, "ring" if stage == "pair" else None) for stage in stages
-    ]
+    assert list(dict.fromkeys(benchmark.scope for benchmark in benchmarks)) == stages.split()
+    assert all(b.beside_jobs == (name == "nightly") for b in benchmarks if b.scope != "node")
+
+
+def test_acceptance_sweeps_four_collectives_over_every_size_of_job():
+    [play] = make_plan(RunOptions(PROD, "acceptance")).plays
+    stages = [task.action for task in play.tasks if isinstance(task.action, Stage)]
+    tests = {name: [s.test for s in stages if s.name == name] for name in ("node", "scale", "all")}
+    assert list(tests.values()) == [["all_reduce", "all_gather", "reduce_scatter", "alltoall"]] * 3
+    assert [s.test for s in stages if s.name == "pair"] == ["all_reduce-ring", "all_reduce"]
 
 
 @pytest.mark.parametrize(

@@ -68,7 +68,9 @@ def test_secrets_reach_no_output(inventory, tmp_path):
             "API_KEY": "k-four",
         },
     }
-    run = fabverify("run", inventory, "-v", "-e", json.dumps(variables), output=tmp_path)
+    run = fabverify(
+        "run", inventory, "-p", "nightly", "-v", "-e", json.dumps(variables), output=tmp_path
+    )
 
     assert run.report["measurements"]
     assert "********" in run.text
@@ -184,7 +186,16 @@ def test_our_own_lingering_ranks_are_waited_for(inventory, tmp_path):
     arguments = ["-l", "gpu[001-002]", "-e", json.dumps({"fabverify_command_prefix": prefix})]
     program.write_text(original.replace("\n", f"\n{once}\n", 1))
     try:
-        run = fabverify("run", inventory, "-t", "node,pair", *arguments, output=tmp_path / "out")
+        run = fabverify(
+            "run",
+            inventory,
+            "-p",
+            "nightly",
+            "-t",
+            "node,pair",
+            *arguments,
+            output=tmp_path / "out",
+        )
     finally:
         program.write_text(original)
 

@@ -8,11 +8,13 @@ from hypothesis import strategies as st
 
 from fabverify.checks.check import Subject
 from fabverify.checks.expectations import expectations_of
+from fabverify.diagnosis.trials import Lineup
 from fabverify.facts.node import parse_facts
 from fabverify.inventory.settings import Settings
 from fabverify.playbook.modules import Nccl
 from fabverify.remote.script import Reply
 from fabverify.remote.transcript import Transcript
+from fabverify.stages.bounds import Setting
 from fabverify.stages.job import Job, JobOutput, Member
 from fabverify.stages.judging import judge_job
 from fabverify.stages.stage import Stage
@@ -35,7 +37,9 @@ def judge(text, hosts=TWO, status=0, stderr="", busbw=None, **declared):
     members = tuple(Member.whole(Subject(h, *nodes[h], expected[h])) for h in hosts)
     benchmark = Nccl(scope="all", busbw=busbw)
     output = JobOutput("mpirun", Reply(text, status), Transcript({}, stderr, seconds=5), "")
-    return judge_job(Stage("t", benchmark), 1, Job(benchmark, members), output)[0]
+    return judge_job(
+        Stage("t", benchmark), Lineup((*hosts,)), Job(benchmark, members), output, Setting()
+    )[0]
 
 
 def judge_capture(name, hosts=TWO, **options):

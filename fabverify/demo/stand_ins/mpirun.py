@@ -4,7 +4,6 @@ It runs the command once on each host's own tree, so that prologues, prefixes an
 effect there, and then plays the job.
 """
 
-import json
 import os
 import subprocess
 import sys
@@ -13,7 +12,7 @@ from itertools import groupby
 from pathlib import Path
 
 from fabverify.demo.stand_ins.job import Member, play
-from fabverify.demo.stand_ins.nccl_tests import UNDER_MPIRUN, member_from
+from fabverify.demo.stand_ins.nccl_tests import member_from
 
 
 def _programs(arguments: list[str]) -> Iterator[tuple[str, list[str]]]:
@@ -31,12 +30,14 @@ def main(root: Path, arguments: list[str]) -> int:
             print(f"ssh: Could not resolve hostname {host}", file=sys.stderr)
             return 255
         path = os.environ["PATH"].replace(str(root), str(root.parent / host))
-        env = {"PATH": path, "HOME": os.environ["HOME"], UNDER_MPIRUN: "1"}
+        env = {"PATH": path, "HOME": os.environ["HOME"], "OMPI_COMM_WORLD_SIZE": "1"}
         env["OMPI_COMM_WORLD_RANK"] = str(sum(member.node.gpus for member in members))
         rank = subprocess.run(command, env=env, stdout=subprocess.PIPE, check=False)
         if rank.returncode:
             return rank.returncode
-        members.append(member_from(*json.loads(rank.stdout.splitlines()[-1])))
+        *_, words, variables = rank.stdout.decode().split("\0\0")
+        settings = (variable.partition("=") for variable in variables.split("\0"))
+        members.append(member_from(words.split("\0"), {name: value for name, _, value in settings}))
     if len(members) > 1:
         for member in members:
             _count_flaps(root.parent / member.node.name, member)

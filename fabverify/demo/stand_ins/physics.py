@@ -31,6 +31,8 @@ def seconds(
         rate *= _SWITCH_REDUCTION_GAIN
     if len(nodes) > 1:
         network = _TCP if tcp else min(map(_network_rate, nodes))
+        if len({node.leaf for node in nodes}) > 1:
+            network *= min(node.uplink_health for node in nodes)
         if reduces_in_switch:  # the buffer then crosses the network only once
             network *= bus_factor(collective, ranks)
         if collective == "alltoall":  # nothing is gained by adding a node's NICs together
@@ -42,10 +44,10 @@ def seconds(
 
 def _network_rate(node: SimulatedNode) -> float:
     """The slowest rail gates them all. A GPU whose NIC is down shares its neighbour's."""
-    working = [_nic_rate(nic) for nic in node.nics if nic.up]
+    working = [nic_rate(nic) for nic in node.nics if nic.up]
     sharing = 1 if len(working) == len(node.nics) else 2
     return min(working) / sharing * node.gpus
 
 
-def _nic_rate(nic: Nic) -> float:
+def nic_rate(nic: Nic) -> float:
     return min(nic.rate_gbps * _WIRE_PAYLOAD, nic.pcie_lanes * _PCIE_LANE)

@@ -1,0 +1,144 @@
+"""Finds faulty hosts in pairs: all at once, and then each suspect with partners that passed."""
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import chain
+
+from fabverify.diagnosis.casebook import Casebook, Prior
+from fabverify.diagnosis.layout import Layout
+from fabverify.diagnosis.trials import Group, Lineup, Ruling, Trial
+
+_MOST_PARTNERS = 6
+# Partners of unknown health to try. With four hosts, two of them bad, the good ones may only meet
+# at the third try. In a large cluster two failed rounds already mean a shared cause.
+_BLIND_PARTNERS, _BLIND_PARTNERS_AT_SCALE, _SCALE = 3, 2, 12
+
+
+class NodeSearch:
+    """Each host alone."""
+
+    def next_round(self, free: Sequence[str], trials: Sequence[Trial]) -> list[Lineup]:
+        tested = {trial.hosts[0] for trial in trials}
+        return [Lineup((host,)) for host in free if host not in tested]
+
+    def rulings(self, free: Sequence[str], trials: Sequence[Trial]) -> list[Ruling]:
+        return [Ruling("cleared" if t.is_sound else "guilty", t.hosts, t) for t in trials]
+
+
+@dataclass(frozen=True, slots=True)
+class PairSearch:
+    layout: Layout = field(default_factory=Layout)
+    prior: Prior = field(default_factory=Prior)
+    subjects: Container[str] | None = None  # if given, the other hosts serve only as partners
+
+    def next_round(self, free: Sequence[str], trials: Sequence[Trial]) -> list[Lineup]:
+        cases = Casebook(trials, self.layout, self.prior)
+        pairs = _Round(free, cases, self.layout).pairs(self._among(free), self.prior.accused)
+        return list(map(Lineup, pairs))
+
+    def rulings(self, free: Sequence[str], trials: Sequence[Trial]) -> list[Ruling]:
+        cases = Casebook(trials, self.layout, self.prior)
+        tested = dict.fromkeys(host for trial in trials for host in trial.hosts)
+        return [cases.ruling_on(host) for host in self._among(tested)]
+
+    def _among(self, hosts: Iterable[str]) -> list[str]:
+        return [host for host in hosts if self.subjects is None or host in self.subjects]
+
+
+class _Round:
+    def __init__(self, hosts: Sequence[str], cases: Casebook, layout: Layout) -> None:
+        self._hosts = hosts
+        self._cases = cases
+        self._layout = layout
+        self._position = {host: index for index, host in enumerate(hosts)}
+        self._free = set(hosts)
+        self._groups = layout.grouped(hosts)
+        self._reliable = [host for host in hosts if host in cases.reliable]
+        self._reliable_in = layout.grouped(self._reliable)
+        self._blind = _BLIND_PARTNERS if len(hosts) < _SCALE else _BLIND_PARTNERS_AT_SCALE
+
+    def pairs(self, subjects: Sequence[str], accused: Container[str]) -> Iterator[Group]:
+        cases = self._cases
+        yield from self._repeats()
+        suspects = [h for h in subjects if h not in cases.good and not cases.is_convicted(h)]
+        yield from self._retests([host for host in suspects if host in accused])
+        untested = [host for host in suspects if host in self._free and not cases.of(host)]
+        newcomers = set(untested) if len(subjects) == len(self._hosts) else set()
+        yield from self._neighbours(host for host in untested if host in newcomers)
+        yield from self._retests(suspects)
+
+    def _repeats(self) -> Iterator[Group]:
+        """A pair of good hosts that failed runs once more, to tell noise from a bad path."""
+        for trial in filter(self._cases.is_unexplained, self._cases.trials):
+            if self._free.issuperset(trial.hosts) and len(self._cases.of_same_pair(trial)) == 1:
+                yield self._take(*trial.hosts)
+
+    def _neighbours(self, hosts: Iterable[str]) -> Iterator[Group]:
+        """Like with like, and within a group: across groups, a slow uplink would accuse both."""
+        alike: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
+        for host in hosts:
+            alike[self._layout.group_of(host), self._layout.kind_of(host)].append(host)
+        for names in alike.values():
+            for pair in zip(names[::2], names[1::2], strict=False):
+                yield self._take(*pair)
+
+    def _retests(self, suspects: Sequence[str]) -> Iterator[Group]:
+        """Those with the fewest chances go first, and all look near before any looks far."""
+        waiting = sorted(suspects, key=lambda host: len(self._cases.of(host)))
+        for choose in (self._near_witness, self._near_suspect, self._far_partner):
+            for host in waiting:
+                is_due = host in self._free and len(self._cases.of(host)) < _MOST_PARTNERS
+                if is_due and (partner := choose(host)):
+                    yield self._take(partner, host)
+
+    def _near_witness(self, host: str) -> str | None:
+        return self._nearest(host, self._reliable_in.get(self._layout.group_of(host), ()))
+
+    def _near_suspect(self, host: str) -> str | None:
+        return self._blind_partner(host, self._groups[self._layout.group_of(host)])
+
+    def _far_partner(self, host: str) -> str | None:
+        """Only when its own group has nobody left to offer, even in a later round."""
+        group, tried = self._layout.group_of(host), self._cases.partners(host) | {host}
+        members, witnesses = self._groups[group], self._reliable_in.get(group, ())
+        if any(witness not in tried for witness in witnesses):
+            return None
+        if not tried - {host} and any(not self._cases.of(m) for m in members if m != host):
+            return None  # the odd one out waits for the first round to find it a partner
+        candidates = members if self._layout.is_confined else self._hosts
+        # A host never tested takes any partner, rather than go without a result.
+        anyone = None if self._cases.of(host) else self._nearest(host, candidates)
+        if self._layout.is_confined:
+            return anyone
+        if self._reliable:
+            return self._nearest(host, self._reliable)
+        return self._blind_partner(host, candidates) or anyone
+
+    def _blind_partner(self, host: str, candidates: Sequence[str]) -> str | None:
+        def is_open(other: str) -> bool:
+            return len(self._cases.of(other)) < self._blind and not self._cases.is_convicted(other)
+
+        return self._nearest(host, candidates, is_open) if is_open(host) else None
+
+    def _nearest(
+        self, host: str, candidates: Sequence[str], fits: Callable[[str], bool] = lambda _: True
+    ) -> str | None:
+        """In inventory order, which tends to follow the racks even where no group is known."""
+        tried, kind = self._cases.partners(host) | {host}, self._layout.kind_of(host)
+        start = bisect_left(candidates, self._position[host], key=self._position.__getitem__)
+        outwards = chain.from_iterable(
+            (start - step - 1, start + step) for step in range(len(candidates))
+        )
+        unlike = None
+        for other in (candidates[index] for index in outwards if 0 <= index < len(candidates)):
+            if other in self._free and other not in tried and fits(other):
+                if self._layout.kind_of(other) == kind:
+                    return other
+                unlike = unlike or other
+        return unlike
+
+    def _take(self, *hosts: str) -> Group:
+        self._free.difference_update(hosts)
+        return hosts

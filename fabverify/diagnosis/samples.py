@@ -1,0 +1,127 @@
+"""Makes one trial of a test's samples, and compares it with its peers."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from statistics import median_high
+
+from fabverify.diagnosis.trials import Lineup, Trial
+
+SAMPLES_TO_CONFIRM, _SAMPLES_IF_SPLIT = 3, 5
+_FEWEST_PEERS = 3
+_UNSTEADY_SHARE = 0.1
+_UNSTEADY = "Look for throttling, a flapping link or other traffic at those times."
+_BELOW_PEERS = "Compare its PCIe links, clocks, NCCL settings and error counters with a peer's."
+
+
+class Peers:
+    """What like tests reach: the median, over hosts or their NICs, of each one's best.
+
+    Going by hosts keeps the retests of a slow one from lowering the bar.
+    """
+
+    def __init__(self, trials: Iterable[Trial]) -> None:
+        best: defaultdict[Hashable, dict[Hashable, float]] = defaultdict(dict)
+        for trial in trials:
+            if (figure := trial.figure) and trial.is_correct:
+                of_host = best[figure.like]
+                for part in ((host, trial.lineup.rail) for host in trial.hosts):
+                    of_host[part] = max(of_host.get(part, 0), figure.value)
+        self._usual = {
+            like: median_high(of_host.values())
+            for like, of_host in best.items()
+            if len(of_host) >= _FEWEST_PEERS
+        }
+
+    def judged(self, trial: Trial) -> Trial:
+        """The floor has to allow for other sites' hardware. A node's own peers need not."""
+        figure = trial.figure
+        if not (figure and figure.margin and figure.like in self._usual):
+            return trial
+        usual = self._usual[figure.like]
+        if figure.value >= figure.margin * usual or not trial.is_sound:
+            return trial
+        slow = replace(
+            trial.bandwidth,
+            status="fail",
+            message=f"slower than its peers, which reach {usual:.4g}: {trial.bandwidth.message}",
+            remedy=_BELOW_PEERS,
+            value=figure.value,
+            low=round(figure.margin * usual, 1),
+            typical=usual,
+            expected_from="peers",
+        )
+        return replace(trial, bandwidth=slow)
+
+
+def against_peers(trials: Sequence[Trial]) -> list[Trial]:
+    return list(map(Peers(trials).judged, trials))
+
+
+def unsettled(
+    samples: Mapping[Lineup, Sequence[Trial]], earlier: Sequence[Trial], least: int
+) -> list[Lineup]:
+    """The tests of a round that need another sample.
+
+    One slow sample may be noise, so the median of three decides, or of five if two of those three
+    are slow. A crash is never noise.
+    """
+    peers = Peers([*earlier, *(merged(taken) for taken in samples.values() if taken)])
+
+    def needs_more(taken: Sequence[Trial]) -> bool:
+        if not all(sample.is_correct for sample in taken):
+            return False
+        slow = sum(peers.judged(sample).is_slow for sample in taken)
+        enough = _SAMPLES_IF_SPLIT if 1 < slow < len(taken) else SAMPLES_TO_CONFIRM if slow else 1
+        return len(taken) < max(least, enough)
+
+    return [lineup for lineup, taken in samples.items() if needs_more(taken)]
+
+
+def merged(samples: Sequence[Trial]) -> Trial:
+    """The sample that failed, or else the median one, with a word on the tail."""
+    if broken := next((sample for sample in samples if not sample.is_correct), None):
+        return broken
+    figures = [sample.figure.value for sample in samples if sample.figure]
+    if len(figures) < 2:
+        return samples[0]
+    trial, latest = _median(samples), _median(samples[-SAMPLES_TO_CONFIRM:])
+    spread = f"median of {len(samples)} runs, slowest {min(figures):.4g}"
+    slow = sum(sample.is_slow for sample in samples)
+    bandwidth = trial.bandwidth
+    is_long = len(samples) > _SAMPLES_IF_SPLIT
+    if is_long and trial.is_sound and latest.is_slow:  # as when GPUs heat up in a soak
+        trial, bandwidth = latest, latest.bandwidth
+        spread = f"at the end of {len(samples)} runs, the first of which gave {figures[0]:.4g}"
+    elif bandwidth.status == "pass" and slow > max(2, _UNSTEADY_SHARE * len(samples)):
+        bandwidth = replace(bandwidth, status="warn", remedy=_UNSTEADY)
+        spread += f", {slow} too slow"
+    return replace(trial, bandwidth=replace(bandwidth, message=f"{bandwidth.message}; {spread}"))
+
+
+def _median(samples: Sequence[Trial]) -> Trial:
+    ranked = sorted(samples, key=lambda s: (s.is_sound, s.figure.value if s.figure else 0))
+    return ranked[(len(ranked) - 1) // 2]
+
+
+def as_noise(failed: Trial, repeat: Trial) -> Trial:
+    """For a slow test that has passed on being run again."""
+    message = f"{repeat.bandwidth.message}; an earlier try gave {failed.bandwidth.value}"
+    remedy = "Probably noise. If it recurs, look for other traffic or a flapping link."
+    status = "warn" if repeat.bandwidth.status == "pass" else repeat.bandwidth.status
+    return replace(
+        repeat, bandwidth=replace(repeat.bandwidth, status=status, message=message, remedy=remedy)
+    )
+
+
+def on_shared_uplinks(trial: Trial) -> Trial:
+    """Live jobs can slow such a test by any amount, so its slowness is nobody's fault."""
+    if not trial.is_slow:
+        return trial
+    warning = replace(
+        trial.bandwidth,
+        status="warn",
+        message=f"{trial.bandwidth.message}; other jobs may be sharing the uplinks",
+        remedy="Run it again on an idle fabric, with fabverify_exclusive_fabric: true.",
+    )
+    return replace(trial, bandwidth=warning, latency=None)

@@ -1,0 +1,90 @@
+"""How a stage is laid out over the nodes: its passes, its groups and its planner."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from fabverify.checks.check import Subject
+from fabverify.diagnosis.bisection import GroupSearch
+from fabverify.diagnosis.casebook import Prior
+from fabverify.diagnosis.layout import Layout
+from fabverify.diagnosis.pairs import NodeSearch, PairSearch
+from fabverify.diagnosis.rails import RailSearch
+from fabverify.diagnosis.trials import Group, Search
+from fabverify.diagnosis.uplinks import UplinkSearch
+from fabverify.model.text import counted
+from fabverify.playbook.modules import Nccl
+from fabverify.stages.bounds import nvlink_domain
+from fabverify.stages.rails import Rail
+from fabverify.stages.stage import Stage
+
+
+def passes_of(stage: Stage, nodes: Sequence[Subject]) -> list[Stage]:
+    """Where NVLink joins nodes, NCCL would leave their NICs idle. So each gets its own pass."""
+    domains = Counter(filter(None, map(nvlink_domain, nodes)))
+    benchmark = stage.benchmark
+    is_chosen = not isinstance(benchmark, Nccl) or "NCCL_MNNVL_ENABLE" in benchmark.env
+    if is_chosen or max(domains.values(), default=0) < 2 or stage.name in ("node", "scale", "soak"):
+        return [stage]
+    over_nics = replace(stage, over="nics")
+    if stage.name in ("rail", "across"):
+        return [over_nics]
+    return [replace(stage, test=f"{stage.test}-nvlink", over="nvlink"), over_nics]
+
+
+def layout_of(stage: Stage, nodes: Sequence[Subject], leaves: Mapping[str, str]) -> Layout:
+    """`leaves` are those that were discovered. What the inventory says comes first."""
+    racks = Counter(node.settings.rack for node in nodes)
+    ways: Mapping[str, Callable[[Subject], str | None]] = {
+        "leaf": lambda node: node.settings.leaf_group or leaves.get(node.name),
+        # A rack of one node says nothing of which nodes are close.
+        "rack": lambda node: node.settings.rack if racks[node.settings.rack] > 1 else None,
+        "nvlink": nvlink_domain,
+    }
+    chosen: str | None = stage.benchmark.group_by if isinstance(stage.benchmark, Nccl) else None
+    chosen = "nvlink" if stage.over == "nvlink" else chosen
+    way = ways[chosen or next((name for name in ways if any(map(ways[name], nodes))), "leaf")]
+    groups = {node.name: group for node in nodes if (group := way(node))}
+    if groups:
+        groups = {node.name: groups.get(node.name, "ungrouped") for node in nodes}
+    kinds = {node.name: _kind(node) for node in nodes}
+    return Layout(groups, kinds, is_confined=stage.over == "nvlink")
+
+
+def _kind(node: Subject) -> str:
+    expected = node.expected
+    parts = (expected.gpu_count, expected.fabric, expected.nic_count, expected.nic_gbps)
+    return " ".join([expected.gpu or "", *(str(part.value) for part in parts if part)])
+
+
+def search_for(
+    stage: Stage,
+    hosts: Sequence[str],
+    layout: Layout,
+    prior: Prior,
+    rails: Mapping[str, Mapping[int, Rail]],
+    suspects: set[str],
+) -> Search:
+    if stage.name == "node":
+        return NodeSearch()
+    if stage.name == "pair":
+        return PairSearch(layout, Prior(unwell=prior.unwell))
+    if stage.name == "across":
+        return UplinkSearch(layout, prior)
+    if stage.is_by_rail:
+        pairs = PairSearch(layout, prior, suspects if stage.benchmark.only_suspects else None)
+        count = max((number + 1 for own in rails.values() for number in own), default=0)
+        return RailSearch(pairs, rails, count)
+    if stage.name == "group":
+        return GroupSearch(layout.grouped(hosts), layout)
+    # In order of groups, a ring crosses each one's uplinks only once.
+    in_order = tuple(host for members in layout.grouped(hosts).values() for host in members)
+    return GroupSearch(dict(_ladder(in_order)) if stage.name == "scale" else {"": in_order}, layout)
+
+
+def _ladder(hosts: Group) -> Iterator[tuple[str, Group]]:
+    """Jobs of 2, 4, 8 ... nodes, for as long as they all fit side by side in one round."""
+    size = 2
+    while 2 * size - 2 <= len(hosts) > size:
+        yield counted(size, "node"), hosts[size - 2 : 2 * size - 2]
+        size *= 2

@@ -1,0 +1,222 @@
+import math
+from dataclasses import replace
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from fabverify.diagnosis.bisection import GroupSearch
+from fabverify.diagnosis.casebook import Casebook, Prior
+from fabverify.diagnosis.layout import Layout
+from fabverify.diagnosis.pairs import NodeSearch, PairSearch
+from fabverify.diagnosis.rails import RailSearch
+from fabverify.diagnosis.samples import merged
+from fabverify.diagnosis.trials import Figure, Lineup, Trial
+from fabverify.diagnosis.uplinks import UplinkSearch
+from fabverify.model.results import Finding
+from tests.bench.localisation import KINDS, measure
+from tests.diagnosis.world import CRASH, HANG, PASS, RAILS, World, hosts_ruled, play
+
+SLOW = Finding("fail", "slow", value=0.5)
+
+
+def quiet(size, **faults):
+    return World(size, noise=0, slow_by_chance=0, **faults)
+
+
+def scripted(size, fault):
+    """`fault` gives the finding for a set of hosts at its nth sample, or None."""
+    world, taken = quiet(size), []
+    healthy = world.sample
+
+    def sample(lineup):
+        taken.append(set(lineup.hosts))
+        finding = fault(taken[-1], taken.count(taken[-1]))
+        if finding is SLOW:
+            return replace(healthy(lineup), bandwidth=SLOW, figure=Figure(0.5))
+        return replace(healthy(lineup), run=finding or PASS)
+
+    world.sample = sample
+    return world
+
+
+def outcomes(rulings):
+    return " ".join(ruling.outcome for ruling in sorted(rulings, key=lambda r: r.hosts))
+
+
+def whole(world):
+    return play(GroupSearch({"": tuple(world.hosts)}, world.layout), world)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_with_noise_it_names_the_fault_in_the_promised_rounds(kind):
+    score, *_ = measure(64, kind, nodes=512, faults=8, with_peers=False)
+    most = {"slow NIC": 1, "only at scale": 4 + 6}.get(kind, 3)
+    assert (score.found, score.accused) == (score.faults, 0)
+    assert max(score.rounds) <= most
+
+
+@given(st.data(), st.integers(3, 40), st.integers(1, 40))
+@settings(max_examples=200)
+def test_whatever_the_shape_no_fault_passes_and_no_healthy_node_is_accused(data, size, leaf_size):
+    world = quiet(size, leaf_size=leaf_size)
+    slow = data.draw(st.sets(st.sampled_from(world.hosts)))
+    world.slow_nodes = dict.fromkeys(slow, 0.5)
+    world.slow_uplinks = dict.fromkeys(data.draw(st.sets(st.just("leaf1"))), 0.5)
+
+    rulings, _ = play(PairSearch(world.layout), world)
+
+    assert len(rulings) == size
+    assert hosts_ruled(rulings, "guilty") <= slow
+    assert not slow & hosts_ruled(rulings, "cleared")
+    if leaf_size >= size >= 3 * len(slow):
+        assert hosts_ruled(rulings, "guilty") == slow
+
+
+@pytest.mark.parametrize(("size", "rounds"), [(2, 1), (6, 1), (5, 2), (33, 2)])
+def test_a_healthy_cluster_needs_one_round_and_an_odd_node_one_more(size, rounds):
+    world = quiet(size)
+    assert len(play(PairSearch(world.layout), world)[1]) == rounds
+
+
+def test_a_slow_uplink_plays_no_part_in_pairs():
+    world = quiet(15, leaf_size=5, slow_uplinks={"leaf0": 0.5, "leaf1": 0.5, "leaf2": 0.5})
+    rulings, history = play(PairSearch(world.layout), world)
+    assert hosts_ruled(rulings, "cleared") == set(world.hosts)
+    assert not any(world.layout.crosses(trial.hosts) for trial in history[-1])
+
+
+def test_like_hardware_pairs_with_like():
+    layout = Layout(kinds=dict(zip("abcd", ["h100", "a100"] * 2, strict=True)))
+    assert [x.hosts for x in PairSearch(layout).next_round("abcd", [])] == [("a", "c"), ("b", "d")]
+
+
+def test_a_node_above_the_floor_is_found_against_its_peers():
+    world = quiet(8, speed=1.1, slow_nodes={"n0003": 0.8})
+    for search in (NodeSearch(), PairSearch()):
+        [ruling] = [r for r in play(search, world)[0] if r.outcome != "cleared"]
+        assert (ruling.hosts, ruling.trial.bandwidth.expected_from) == (("n0003",), "peers")
+
+
+@pytest.mark.parametrize("size", [2, 3, 8, 64])
+def test_when_everything_is_slow_nobody_is_accused(size):
+    world = quiet(size, speed=0.5)
+    for rulings, history in (play(PairSearch(world.layout), world), whole(world)):
+        assert set(outcomes(rulings).split()) == {"undecided"}
+        assert len(history) <= 4
+
+
+@pytest.mark.parametrize(
+    "search", [NodeSearch(), PairSearch(), GroupSearch({"": ("n0000", "n0001")})]
+)
+def test_one_slow_sample_is_noise(search):
+    rulings, history = play(search, scripted(2, lambda _, nth: SLOW if nth == 1 else None))
+    assert {(r.outcome, r.trial.bandwidth.status) for r in rulings} == {("cleared", "pass")}
+    assert "median of 3 runs, slowest 0.5" in history[0][0].bandwidth.message
+
+
+def test_a_bad_path_between_two_good_nodes_fails_without_accusing_either():
+    world = scripted(4, lambda hosts, _: SLOW if hosts == {"n0000", "n0001"} else None)
+    assert outcomes(play(PairSearch(), world)[0]) == "undecided undecided cleared cleared"
+
+
+def test_a_crash_that_does_not_recur_is_still_a_failure():
+    once = scripted(
+        4, lambda hosts, nth: CRASH if {"n0000", "n0001"} == hosts and nth == 1 else None
+    )
+    assert outcomes(play(PairSearch(), once)[0]) == "undecided undecided cleared cleared"
+    [ruling], _ = whole(
+        scripted(8, lambda hosts, nth: CRASH if (len(hosts), nth) == (8, 1) else None)
+    )
+    assert (ruling.outcome, ruling.link, ruling.note) == ("undecided", None, "it did not recur")
+
+
+def test_the_only_partner_of_an_unwell_node_is_its_victim():
+    cases = Casebook([Trial(Lineup(("a", "b")), PASS, {}, SLOW)], Layout(), Prior(unwell={"b"}))
+    assert [cases.ruling_on(host).outcome for host in "ab"] == ["victim", "undecided"]
+
+
+def test_a_launch_that_fails_from_one_node_is_not_charged_to_its_partner():
+    runs = {"ab": Finding("error", "cannot log in"), "ca": PASS, "db": PASS}
+    trials = [Trial(Lineup((*pair,)), run, {}, PASS) for pair, run in runs.items()]
+    assert [r.trial.launched for r in PairSearch().rulings("", trials)[:2]] == [False, True]
+
+
+def by_rail(world, prior, subjects=None):
+    rails = dict.fromkeys(world.hosts, range(RAILS))
+    return play(RailSearch(PairSearch(world.layout, prior, subjects), rails, RAILS), world)
+
+
+def test_rails_alone_name_a_nic_and_clear_its_partners():
+    rulings, history = by_rail(quiet(6, slow_nics={("n0002", 5): 0.5}), Prior())
+    named = [(*r.hosts, r.trial.lineup.rail) for r in rulings if r.outcome != "cleared"]
+    assert (named, len(rulings), len(history)) == ([("n0002", 5)], 6 * RAILS, RAILS + 1)
+
+
+def test_a_node_that_hangs_does_not_cost_a_deadline_on_every_rail():
+    world = quiet(4, broken={"n0002": HANG})
+    _, history = by_rail(world, Prior({"n0000", "n0001", "n0003"}, {"n0002"}), {"n0002"})
+    assert len(history) == 2
+
+
+@pytest.mark.parametrize(
+    ("size", "rulings"), [(8, "undecided undecided"), (12, "guilty cleared cleared")]
+)
+def test_it_takes_three_groups_to_tell_whose_uplinks_are_slow(size, rulings):
+    world = quiet(size, leaf_size=4, slow_uplinks={"leaf0": 0.5})
+    found, history = play(UplinkSearch(world.layout, Prior()), world)
+    assert (outcomes(found), len(history[0])) == (rulings, 4)
+    assert all(
+        ruling.group and bool(ruling.link) == (ruling.outcome != "cleared") for ruling in found
+    )
+
+
+def test_one_slow_node_is_not_taken_for_its_uplinks():
+    world = quiet(16, leaf_size=4, slow_nodes={"n0001": 0.5})
+    rulings, _ = play(UplinkSearch(world.layout, Prior()), world)
+    assert [(r.hosts, r.link) for r in rulings if r.outcome != "cleared"] == [(("n0001",), None)]
+
+
+@given(st.integers(8, 200), st.data())
+def test_bisection_names_a_node_and_then_passes_the_rest(size, data):
+    world = quiet(size, shows_from=data.draw(st.integers(2, size // 4)))
+    culprit = data.draw(st.sampled_from(world.hosts))
+    world.broken = {culprit: HANG}
+    world.layout = Layout()
+
+    (guilty, rest), history = whole(world)
+
+    assert (guilty.outcome, guilty.hosts) == ("guilty", (culprit,))
+    assert (rest.outcome, len(rest.hosts)) == ("cleared", size - 1)
+    assert len(history) <= 4 + math.log2(size)
+
+
+def test_bisection_names_several_nodes():
+    world = quiet(32, slow_nodes=dict.fromkeys(["n0002", "n0003", "n0020"], 0.5))
+    rulings, _ = whole(world)
+    assert hosts_ruled(rulings, "guilty") >= {"n0020"}
+    assert hosts_ruled(rulings, "guilty") <= set(world.slow_nodes)
+    assert not any(set(r.hosts) & set(world.slow_nodes) for r in rulings if r.outcome == "cleared")
+
+
+def test_when_both_halves_pass_the_boundary_is_named():
+    [ruling], _ = whole(quiet(8, leaf_size=4, slow_uplinks={"leaf0": 0.5}))
+    assert (ruling.outcome, ruling.link) == (
+        "undecided",
+        "the path between n[0000-0003] and n[0004-0007]",
+    )
+
+
+def test_bisection_blames_an_uplink_and_not_the_nodes_under_it():
+    (link, rest), _ = whole(quiet(32, leaf_size=4, slow_uplinks={"leaf2": 0.5}))
+    assert (link.outcome, link.link) == ("guilty", "the uplinks of group leaf2")
+    assert (rest.outcome, len(rest.hosts)) == ("cleared", 28)
+
+
+@pytest.mark.parametrize(
+    ("slow", "status"), [((), "pass"), ((3,), "pass"), ((3, 6, 9), "warn"), ((18, 19), "fail")]
+)
+def test_a_soak_is_judged_by_its_tail_and_its_end_too(slow, status):
+    good = quiet(1).sample(Lineup(("n0000",)))
+    bad = replace(good, bandwidth=SLOW, figure=Figure(0.5))
+    assert merged([bad if n in slow else good for n in range(20)]).bandwidth.status == status

@@ -1,0 +1,81 @@
+"""A simulated cluster for the planners. They see its trials, and never its faults."""
+
+import random
+from dataclasses import dataclass, field, replace
+
+from fabverify.diagnosis.layout import Layout
+from fabverify.diagnosis.samples import against_peers, merged, unsettled
+from fabverify.diagnosis.trials import Figure, Trial
+from fabverify.model.results import Finding, skipped
+
+PASS, CRASH, HANG = Finding("pass", ""), Finding("fail", "crashed"), Finding("fail", "hung")
+RAILS = 8
+FLOOR, MARGIN = 0.85, 0.9  # as shares of the model's typical figure, and of the peers'
+
+
+@dataclass
+class World:
+    size: int
+    leaf_size: int = 16
+    seed: int = 0
+    speed: float = 1.0  # of healthy hardware, against the model
+    noise: float = 0.02
+    slow_by_chance: float = 0.02
+    slow_nodes: dict = field(default_factory=dict)  # each with the share of its speed that is left
+    slow_nics: dict = field(default_factory=dict)  # by host and rail
+    slow_uplinks: dict = field(default_factory=dict)  # by leaf
+    broken: dict = field(default_factory=dict)  # each host with CRASH or HANG
+    shows_from: int = 0  # the size of the smallest job in which a node's fault shows
+
+    def __post_init__(self):
+        self.hosts = [f"n{index:04}" for index in range(self.size)]
+        self.layout = Layout({h: f"leaf{i // self.leaf_size}" for i, h in enumerate(self.hosts)})
+        self.random = random.Random(self.seed)
+
+    def share(self, lineup):
+        """The slowest part gates a ring, and an uplink is part only of tests that cross it."""
+        hosts, rails = lineup.hosts, range(RAILS) if lineup.rail is None else [lineup.rail]
+        parts = [1.0]
+        if len(hosts) >= self.shows_from:
+            parts += [self.slow_nodes[host] for host in hosts if host in self.slow_nodes]
+        if self.slow_nics:
+            parts += [self.slow_nics.get((host, rail), 1) for host in hosts for rail in rails]
+        if self.slow_uplinks and self.layout.crosses(hosts):
+            parts += [self.slow_uplinks.get(self.layout.group_of(host), 1) for host in hosts]
+        return min(parts)
+
+    def sample(self, lineup):
+        hosts = lineup.hosts
+        if len(hosts) >= self.shows_from:
+            for host in filter(self.broken.__contains__, hosts):
+                return Trial(lineup, self.broken[host], {}, skipped("blocked", ""))
+        value = self.speed * self.share(lineup) * self.random.gauss(1, self.noise)
+        if self.random.random() < self.slow_by_chance:
+            value *= self.random.uniform(0.5, 0.85)
+        bandwidth = Finding("pass" if value >= FLOOR else "fail", "", value=value)
+        like = len(hosts), lineup.rail is None, self.layout.crosses(hosts)
+        return Trial(lineup, PASS, {}, bandwidth, figure=Figure(value, like, MARGIN))
+
+
+def run_round(world, lineups, earlier, number=1, least=1):
+    hosts = [host for lineup in lineups for host in lineup.hosts]
+    assert len(hosts) == len(set(hosts)), "the tests of a round must not share a host"
+    samples = {lineup: [] for lineup in lineups}
+    while due := unsettled(samples, earlier, least):
+        for lineup in due:
+            samples[lineup].append(replace(world.sample(lineup), round=number))
+    return [merged(taken) for taken in samples.values()]
+
+
+def play(search, world, hosts=None, least=1):
+    """The search's rulings, and the trials as they stood after each of its rounds."""
+    hosts, trials, history = hosts or world.hosts, [], []
+    while lineups := search.next_round(hosts, history[-1] if history else []):
+        assert len(history) < 64, "the search does not end"
+        trials += run_round(world, lineups, trials, len(history) + 1, least)
+        history.append(against_peers(trials))
+    return search.rulings(hosts, history[-1] if history else []), history
+
+
+def hosts_ruled(rulings, outcome):
+    return {r.hosts[0] for r in rulings if r.outcome == outcome and r.group is None}
