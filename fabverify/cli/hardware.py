@@ -46,17 +46,20 @@ def describe(
     profiles: str | None,
 ) -> "Description":
     from fabverify.hardware import description as read
+    from fabverify.hardware.conflicts import conflict_in
     from fabverify.hardware.profiles import gpu_profiles
 
     gpu_profiles(profiles)  # a bad file is bad input, even if nothing comes to need it
     count, rate = read.nics_option(nics) if nics else (0, 0)
-    return read.Description(
+    network = read.fabric_option(fabric) if fabric else None
+    told = read.Description(
         gpu=read.gpu_option(gpu, profiles) if gpu else None,
         gpus_per_node=gpus_per_node,
         nodes=nodes,
         nics=count,
         nic_gbps=rate,
-        fabric=read.fabric_option(fabric) if fabric else None,
+        fabric=network,
+        has_network=network is not None or not fabric,
         collective=read.collective_option(collective) if collective else None,
         algorithm=read.algorithm_option(algo) if algo else None,
         pcie=read.pcie_option(pcie) if pcie else None,
@@ -65,3 +68,6 @@ def describe(
         sharp=sharp,
         profiles_file=profiles,
     )
+    if conflict := conflict_in(told):
+        raise conflict
+    return told

@@ -46,7 +46,7 @@ def expected_range(setup: Setup, size: int) -> Range:
     peak, ceiling = tightest.typical, min(limit.ceiling for limit in limits)
     transfer = size * bus_factor(setup.collective, setup.ranks) / (peak * 1e9)
     latency = _latency(setup, size)
-    share = _low_share(setup, tightest)
+    share, uncalibrated = _low_share(setup, tightest), setup.uncalibrated
     typical = peak * transfer / (transfer + latency)
     low = share * peak * transfer / (transfer + _LATENCY_SLACK * latency)
     basis = [
@@ -61,13 +61,13 @@ def expected_range(setup: Setup, size: int) -> Range:
         low = floor
         basis.append(f"Two such nodes must reach {floor:g} from 2 GiB up.")
     else:
-        standing = (
-            "calibrated on measurements" if tightest.calibrated else "derived, not calibrated"
-        )
+        standing = "calibrated on measurements"
+        if uncalibrated:
+            standing = f"derived, not calibrated (for {', '.join(uncalibrated)})"
         basis.append(f"The figure is {standing}, and low is {low / typical:.0%} of it.")
     is_large = size >= _SMALLEST_JUDGED and transfer / (transfer + latency) >= _LEAST_TRANSFER_SHARE
     low, typical, ceiling = (float(f"{figure:.4g}") for figure in (low, typical, ceiling))
-    return Range(low, typical, ceiling, tightest.calibrated, is_large, tuple(basis))
+    return Range(low, typical, ceiling, not uncalibrated, is_large, tuple(basis))
 
 
 def _limits(setup: Setup) -> list[Limit]:
@@ -98,7 +98,7 @@ def _low_share(setup: Setup, tightest: Limit) -> float:
     is_on_tcp = setup.domains > 1 and setup.fabric is not None and setup.fabric.cap is not None
     if tightest.name == "PCIe" or is_on_tcp:
         return _LOW_UNSTEADY
-    return _LOW_CALIBRATED if tightest.calibrated else _LOW_DERIVED
+    return _LOW_DERIVED if setup.uncalibrated else _LOW_CALIBRATED
 
 
 def _stated_floor(setup: Setup, size: int, peak: float) -> float | None:

@@ -21,7 +21,10 @@ _NICS = re.compile(
     r"(\d{1,3}) *[x*\u00d7] *(?:(\d{1,4}(?:\.\d+)?) *(G\S*)?|([a-z]dr\d*))", re.IGNORECASE
 )
 _PCIE = re.compile(r"(?:gen)?([3-6])(?:\.0)? *(?:x *(1|2|4|8|16))?", re.IGNORECASE)
-_FABRIC_NAMES = {"infiniband": "ib", "spectrumx": "spectrum-x"}
+_FABRIC_NAMES = {"infiniband": "ib", "spectrumx": "spectrum-x", "rocev1": "roce", "rocev2": "roce"}
+_GIGABITS = re.compile(r"g(?:be|b(?:its?)?(?:/s|ps)?)?", re.IGNORECASE)
+# Where a product name has spaces that people leave out: H100SXM, rtx4090.
+_WORD_BREAK = re.compile(r"[-_]|(?<=\d)(?=[a-z]{2})|(?<=rtx)(?=\w)|(?<=pro)(?=\d)", re.IGNORECASE)
 _NO_NETWORK = ("none", "nvlink", "mnnvl")
 
 
@@ -35,6 +38,7 @@ class Description:
     nics: int = 0
     nic_gbps: float = 0
     fabric: FabricProfile | None = None
+    has_network: bool = True
     collective: str | None = None
     algorithm: Choice | None = None
     pcie: float | None = None
@@ -47,7 +51,7 @@ class Description:
         if not self.gpu:
             raise NoRangeError("the GPU model is not known")
         gpus = self.gpus_per_node or self.gpu.gpus_per_node
-        domain = self.nvlink_domain or self.gpu.nvlink_domain or gpus
+        domain = (self.nvlink_domain or self.gpu.nvlink_domain) if self.gpu.nvlink_domain else None
         return Setup(
             gpu=self.gpu,
             gpus_per_node=gpus,
@@ -58,26 +62,32 @@ class Description:
             nic_gbps=self.nic_gbps,
             fabric=self.fabric or fabric_profiles()["ib"],
             pcie=self.pcie,
-            nodes_per_domain=max(1, domain // gpus),
+            # A job that uses only some GPUs of each node has no more nodes in a rack for that.
+            nodes_per_domain=max(1, (domain or 0) // max(gpus, self.gpu.gpus_per_node)),
             oversubscription=self.oversubscription,
             sharp=self.sharp,
         )
 
 
 def gpu_option(text: str, profiles_file: str | None) -> GpuProfile:
-    if gpu := profile_of(text.replace("_", " "), profiles_file) or profile_of(text, profiles_file):
+    named = gpu_profiles(profiles_file).get(text.lower())
+    spaced = _WORD_BREAK.sub(" ", text)
+    if gpu := named or profile_of(spaced, profiles_file) or profile_of(text, profiles_file):
         return gpu
-    hint = suggestion(text.lower(), gpu_profiles(profiles_file)).rstrip("?")
-    cause = f"not judged: there is no profile of {text}{hint}; add one with --profiles FILE"
+    # No nearest name is offered: one letter apart, as GH200 and H200 are, is other hardware.
+    known = ", ".join(sorted(gpu_profiles(profiles_file)))
+    cause = (
+        f"not judged: there is no profile of {text}; add one with --profiles FILE ({known} exist)"
+    )
     raise InputError(Origin("--gpu"), cause)
 
 
 def nics_option(text: str) -> tuple[int, float]:
     """The count, and the rate of each in Gb/s."""
     match, generations = _NICS.fullmatch(text.strip()), fabric_profiles()["ib"].generations
-    if match and "B" in (match[3] or "") and match[3] != "GBE":
+    if match and "B" in (match[3] or "") and match[3].upper() not in ("GBE", "GBIT"):
         raise InputError(Origin("--nics"), f"NIC rates are in Gb/s, not {match[3]}; write 8x400")
-    is_in_bits = match and (match[3] or "g").lower() in ("g", "gb", "gb/s", "gbps", "gbe", "gbit/s")
+    is_in_bits = match and _GIGABITS.fullmatch(match[3] or "g")
     if match and is_in_bits and int(match[1]):
         rate = float(match[2]) if match[2] else generations.get(match[4].lower())
         if rate:
@@ -86,7 +96,7 @@ def nics_option(text: str) -> tuple[int, float]:
 
 
 def fabric_option(text: str) -> FabricProfile | None:
-    name = _FABRIC_NAMES.get(text.lower(), text.lower())
+    name = _FABRIC_NAMES.get(re.sub(r"[-_ ]", "", text.lower()), text.lower())
     if name not in (*fabric_profiles(), *_NO_NETWORK):
         hint = suggestion(name, [*fabric_profiles(), "none"])
         raise InputError(Origin("--fabric"), f"no fabric is named {text}{hint}")

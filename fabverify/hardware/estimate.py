@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from fabverify.hardware.bandwidth import expected_range
+from fabverify.hardware.bandwidth import NoRangeError, expected_range
 from fabverify.hardware.description import Description
 from fabverify.hardware.setup import Setup, bus_factor
 
@@ -40,9 +40,13 @@ def estimate(
 ) -> Estimate:
     """Needs a GPU, or `busbw`, or both. Raises NoRangeError."""
     setup = hardware.setup() if hardware.gpu or not busbw else None
-    expected = expected_range(setup, size) if setup else None
     collective = hardware.collective or "all_reduce"
     ranks = setup.ranks if setup else (hardware.gpus_per_node or 8) * (hardware.nodes or 1)
+    if ranks < 2:
+        raise NoRangeError("one GPU has no bus bandwidth")
+    if setup and busbw and setup.domains > 1 and not setup.nics:
+        setup = None  # the time needs no range, and so no NICs
+    expected = expected_range(setup, size) if setup else None
     rate = busbw or (expected.typical if expected else 0)
     factor = bus_factor(collective, ranks)
     time_ms = size * factor / rate / 1e6

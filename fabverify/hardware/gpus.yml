@@ -43,6 +43,7 @@ b200:
   ring: 680
   nvls: 842
   tree: 680
+  tree_calibrated: false
   pcie_gen: 5
   calibrated: true
   source: >-

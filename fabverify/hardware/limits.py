@@ -25,7 +25,6 @@ class Limit:
     name: str
     ceiling: float
     typical: float
-    calibrated: bool
     words: tuple[str, ...]
 
 
@@ -38,18 +37,18 @@ def inside_limit(setup: Setup) -> Limit:
         scale = setup.pcie_rate / gpu.link
     link, ring = gpu.link * scale, gpu.ring * scale
     words = [f"{name} carries {link:.4g} GB/s for each GPU; a ring reaches {ring:.4g}."]
-    ceiling, typical, calibrated = link, ring, gpu.calibrated
+    ceiling, typical = link, ring
     if gpu.bridge:
         ceiling = gpu.bridge
         words.append(f"NVLink bridges, if fitted, would allow up to {ceiling:.4g}.")
-    if setup.may_leave_ring and gpu.nvls:
-        ceiling = link * max(1, _nvls_gain(gpus))
+    if setup.may_leave_ring and gpu.nvls and _nvls_gain(gpus) > 1:
+        ceiling = link * _nvls_gain(gpus)
         words.append(
-            f"Reducing in the switch (NVLS) allows {link:.4g} x 2(n-1)/(n+1) = {ceiling:.4g}."
+            f"Reducing in the switch (NVLS) among {gpus} GPUs allows "
+            f"{link:.4g} x 2 x {gpus - 1}/{gpus + 1} = {ceiling:.4g}."
         )
     if setup.collective in _POINT_TO_POINT:
         typical = ring * _POINT_TO_POINT[setup.collective]
-        calibrated &= setup.collective == "alltoall"
     elif better := _beyond_ring(setup):
         typical, how = better
         words.append(f"With {how}, {gpu.name} reaches {typical:.4g}.")
@@ -57,8 +56,7 @@ def inside_limit(setup: Setup) -> Limit:
         slowdown = 1 + _COST_OF_DOMAIN * (setup.domains - 1)
         typical /= slowdown
         words.append(f"Joining {setup.domains} NVLink domains takes {slowdown:.3g} times as long.")
-    is_forced_tree = setup.algorithm == "tree" and setup.may_leave_ring
-    return Limit(name, ceiling, typical, calibrated and not is_forced_tree, tuple(words))
+    return Limit(name, ceiling, typical, tuple(words))
 
 
 def _nvls_gain(gpus: int) -> float:
@@ -100,47 +98,45 @@ def network_limit(setup: Setup, fabric: FabricProfile) -> Limit:
     if setup.oversubscription > 1:
         usable /= setup.oversubscription
         words.append(f"Oversubscription of {setup.oversubscription:g}:1 may leave {usable:.4g}.")
-    gain, why = _network_gain(setup)
-    words.append(f"{why}, so the ceiling is {line:.4g} x {gain:.3g} = {line * gain:.4g}.")
-    typical, calibrated = _typical_on_network(setup, usable, fabric.efficiency, gain)
+    gain, formula, why = _network_gain(setup)
+    arithmetic = f"{line:.4g}{formula} = " if formula else ""
+    words.append(f"{why}, so the ceiling is {arithmetic}{line * gain:.4g}.")
+    typical = _typical_on_network(setup, usable, fabric.efficiency, gain)
     typical = min(typical, fabric.cap or typical)
     words.append(f"On {fabric.name}, healthy nodes can reach {typical:.4g} of that.")
-    is_calibrated = calibrated and fabric.calibrated and setup.nic_gbps <= 400
-    return Limit("the network", line * gain, typical, is_calibrated, tuple(words))
+    return Limit("the network", line * gain, typical, tuple(words))
 
 
-def _network_gain(setup: Setup) -> tuple[float, str]:
-    """The ratio of the highest possible bus bandwidth to the NICs' rate, and the reason."""
+def _network_gain(setup: Setup) -> tuple[float, str, str]:
+    """The ratio of the highest bus bandwidth to the NICs' rate, its arithmetic, and the reason."""
     ranks, gpus, domains = setup.ranks, setup.domain_gpus, setup.domains
     # One GPU can use a whole NIC, even where several share it.
     nics = min(gpus, setup.nics * setup.domain_nodes)
     if setup.collective == "alltoall":
-        return (ranks - 1) / (ranks - gpus) / gpus, "Each GPU sends most of its buffer off the node"
+        formula = f" / {gpus} x {ranks - 1}/{ranks - gpus}"
+        why = "Each GPU sends most of its buffer off the node"
+        return (ranks - 1) / (ranks - gpus) / gpus, formula, why
     if setup.collective == "sendrecv":
-        return 1 / nics, "Only one GPU of each node sends over the network"
+        return 1 / nics, f" / {nics}", "Only one GPU of each node sends over the network"
     if _crosses_once(setup):
-        how = (
+        why = (
             "SHARP reduces in the switches" if domains > 2 else "A tree crosses only once each way"
         )
-        return 2 * (ranks - 1) / ranks, how
+        return 2 * (ranks - 1) / ranks, f" x 2 x {ranks - 1}/{ranks}", why
     if setup.may_leave_ring and domains == 3:
-        return 3 * (ranks - 1) / (
-            2 * ranks
-        ), "Reducing inside each of three nodes first saves traffic"
-    return 1, "A ring sends all of its traffic through each node's NICs"
+        why = "Reducing inside each of three nodes first saves traffic"
+        return 1.5 * (ranks - 1) / ranks, f" x 1.5 x {ranks - 1}/{ranks}", why
+    return 1, "", "A ring sends all of its traffic through each node's NICs"
 
 
-def _typical_on_network(
-    setup: Setup, usable: float, efficiency: float, gain: float
-) -> tuple[float, bool]:
-    """The figure, and whether measurements stand behind it."""
+def _typical_on_network(setup: Setup, usable: float, efficiency: float, gain: float) -> float:
     ring = usable * efficiency
     if setup.collective in _POINT_TO_POINT:
-        return ring * gain * _POINT_TO_POINT[setup.collective], False
+        return ring * gain * _POINT_TO_POINT[setup.collective]
     if not setup.may_leave_ring or setup.algorithm == "limited":
-        return ring, setup.collective not in ("broadcast", "reduce")
+        return ring
     if _crosses_once(setup) and setup.gpu.tree and setup.domain_gpus >= setup.gpu.gpus_per_node:
-        return max(ring, min(setup.gpu.tree, usable * gain * _TREE_ON_TWO)), setup.domains == 2
+        return max(ring, min(setup.gpu.tree, usable * gain * _TREE_ON_TWO))
     if setup.algorithm != "auto" and setup.domains > 2:
-        return usable * (setup.ranks - 1) / setup.ranks * _TREE_ON_MORE, True
-    return ring, True
+        return usable * (setup.ranks - 1) / setup.ranks * _TREE_ON_MORE
+    return ring

@@ -24,6 +24,7 @@ class GpuProfile(Schema):
     ring: Positive
     nvls: Positive | None = None
     tree: Positive | None = None
+    tree_calibrated: bool = True
     two_node_floor: Positive | None = None
     pcie_gen: Annotated[int, Field(ge=3, le=6)]
     calibrated: bool = False

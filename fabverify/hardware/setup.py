@@ -11,6 +11,8 @@ from fabverify.hardware.profiles import FabricProfile, GpuProfile
 Choice = Literal["auto", "ring", "tree", "nvls", "limited"]
 
 _PCIE_GEN3_LANE = 15.75 / 16  # GB/s; each generation doubles it
+# The largest that measurements stand behind.
+_MOST_RACKS, _MOST_NODES, _FASTEST_NIC_GBPS = 20, 100, 400
 _ALGORITHMS: Mapping[str, Choice] = {
     "": "auto",
     "auto": "auto",
@@ -62,6 +64,33 @@ class Setup:
     def may_leave_ring(self) -> bool:
         """Only all_reduce has algorithms that beat a ring."""
         return self.collective == "all_reduce" and self.algorithm != "ring"
+
+    @property
+    def uncalibrated(self) -> tuple[str, ...]:
+        """What no measurement stands behind. docs/bandwidth.md lists the same."""
+        gpu, collective, fabric = self.gpu, self.collective, self.fabric
+        cases = {
+            gpu.name: not gpu.calibrated,
+            "a forced tree": self.algorithm == "tree" and self.may_leave_ring,
+            collective: collective == "sendrecv"
+            or (self.nodes > 1 and collective in ("alltoall", "broadcast", "reduce")),
+            f"a ring on {gpu.name}": bool(gpu.nvlink_domain) and not self.may_leave_ring,
+        }
+        if self.domains > 1 and fabric:
+            most = _MOST_RACKS if self.domain_nodes > 1 else _MOST_NODES
+            cases |= {
+                fabric.name: not fabric.calibrated,
+                f"{self.nic_gbps:g} Gb/s NICs": self.nic_gbps > _FASTEST_NIC_GBPS,
+                "SHARP": self.sharp and self.may_leave_ring,
+                "oversubscription": self.oversubscription > 1,
+                "a narrower PCIe link": self.pcie_rate < pcie_rate(gpu.pcie_gen),
+                f"two nodes of {gpu.name}": self.nodes == 2
+                and self.may_leave_ring
+                and not gpu.tree_calibrated,
+                "three nodes": self.nodes == self.domains == 3 and self.may_leave_ring,
+                "so many nodes": self.domains > most,
+            }
+        return tuple(name for name, applies in cases.items() if applies)
 
 
 def pcie_rate(generation: int, lanes: int = 16) -> float:

@@ -1,4 +1,5 @@
 import json
+import re
 from dataclasses import replace
 from typing import get_args
 
@@ -6,11 +7,14 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
+from fabverify.cli.hardware import describe
 from fabverify.hardware.bandwidth import expected_range
+from fabverify.hardware.estimate import estimate
 from fabverify.hardware.platforms import platforms
 from fabverify.hardware.profiles import fabric_profiles, gpu_profiles, profile_of
 from fabverify.hardware.setup import Choice, Setup
 from fabverify.model.benchmarks import Collective
+from fabverify.model.errors import InputError
 from tests.hardware.published import scored_rows
 from tests.support import fabverify
 
@@ -24,6 +28,16 @@ def hopper(nodes, size=8 * GIB, gpu="h100", **changes):
 
 def expect(arguments):
     return json.loads(fabverify("expect", *arguments.split(), "--json").text)
+
+
+def described(**options):
+    unsaid = dict.fromkeys(describe.__annotations__.keys() - {"return"})
+    return describe(**{**unsaid, "oversubscription": "1", "sharp": False, **options})
+
+
+def range_of(**options):
+    hardware = described(**{"gpu": "h100", "nodes": 4, "nics": "8x400", **options})
+    return expected_range(hardware.setup(), 8 * GIB)
 
 
 def test_published_measurements_fit_and_a_drop_of_30_percent_does_not():
@@ -131,6 +145,103 @@ def test_the_cost_of_a_collective_in_a_training_step():
     assert answer["time_ms"] == pytest.approx(35)
     assert answer["step"]["speedup_at_double_busbw"] == pytest.approx(1.30, abs=0.005)
     assert expect("--size 1GiB --busbw 50")["time_ms"] == pytest.approx(37.58, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"sharp": True},
+        {"oversubscription": "3:2"},
+        {"fabric": "spectrum-x"},
+        {"nics": "8x800"},
+        {"nodes": 3},
+        {"nodes": 512},
+        {"collective": "broadcast"},
+        {"collective": "alltoall"},
+        {"collective": "sendrecv", "nodes": 1},
+        {"algo": "tree"},
+        {"pcie": "gen4"},
+        {"gpu": "b200", "nodes": 2},
+        {"gpu": "gb200", "collective": "all_gather"},
+        {"gpu": "gb200", "nodes": 21 * 18},
+        {"gpu": "l40s", "nics": "1x100"},
+    ],
+    ids=str,
+)
+def test_what_no_measurement_stands_behind_says_so_and_has_a_wider_range(options):
+    expected = range_of(**options)
+    assert (expected.calibrated, "not calibrated" in expected.basis[-1]) == (False, True)
+    assert expected.low <= 0.75 * expected.typical
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"nodes": 1, "sharp": True}, {"gpu": "b200"}, {"gpu": "gb200", "nodes": 3 * 18}],
+    ids=str,
+)
+def test_what_is_calibrated(options):
+    assert range_of(**options).calibrated
+
+
+@pytest.mark.parametrize(
+    ("options", "blamed"),
+    [
+        ({"sharp": True, "fabric": "efa"}, "--sharp"),
+        ({"gpu": "h100", "nodes": 2, "fabric": "none"}, "--fabric"),
+        ({"nics": "8x400", "fabric": "none"}, "--fabric"),
+        ({"gpu": "a100", "algo": "nvls"}, "--algo"),
+        ({"algo": "tree", "collective": "all_gather"}, "--algo"),
+        ({"gpu": "h100", "nvlink_domain": 4}, "--nvlink-domain"),
+        ({"gpu": "h100", "nvlink_domain": 72}, "--nvlink-domain"),
+        ({"gpu": "gb200", "nvlink_domain": 6}, "--nvlink-domain"),
+        ({"gpu": "gh200"}, "--gpu: (?!.*did you mean)"),
+        ({"nics": "8x50GB"}, "--nics"),
+    ],
+    ids=str,
+)
+def test_hardware_that_cannot_be(options, blamed):
+    with pytest.raises(InputError, match=f"^{blamed}"):
+        described(**options)
+
+
+def test_a_rack_needs_no_network_and_holds_no_more_nodes_when_fewer_gpus_are_used():
+    rack = described(gpu="gb200", nodes=18, fabric="nvlink", gpus_per_node=1)
+    assert rack.setup().nodes_per_domain == 18
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ({"gpu": "H100SXM"}, {"gpu": "h100"}),
+        ({"gpu": "H100PCIe"}, {"gpu": "h100-pcie"}),
+        ({"gpu": "rtx4090"}, {"gpu": "pcie-gen4"}),
+        ({"gpu": "GB200NVL72"}, {"gpu": "gb200"}),
+        ({"nics": "8x400Gbit"}, {"nics": "8x400"}),
+        ({"fabric": "RoCEv2"}, {"fabric": "roce"}),
+    ],
+    ids=str,
+)
+def test_names_as_people_type_them(typed, meant):
+    assert described(**typed) == described(**meant)
+
+
+def test_timing_at_a_given_rate_needs_no_nics():
+    answer = estimate(described(gpu="h100", nodes=2), 10**9, 50, 40)
+    assert (answer.ranks, answer.time_ms, answer.low) == (16, 37.5, None)
+
+
+@pytest.mark.parametrize("options", [{"nodes": 2}, {"nodes": 3}, {"collective": "alltoall"}])
+def test_the_arithmetic_adds_up_as_printed(options):
+    sums = re.findall(
+        r"(\d+(?: ?[x/] ?[\d.]+)+) = (\d+(?:\.\d+)?)", " ".join(range_of(**options).basis)
+    )
+
+    assert sums
+    for formula, result in sums:
+        value = 1
+        for sign, number in re.findall(r"([x/]?) ?([\d.]+)", formula):
+            value = value / float(number) if sign == "/" else value * float(number)
+        assert f"{value:.4g}" == result
 
 
 def test_a_site_can_add_a_profile(tmp_path):
