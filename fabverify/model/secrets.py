@@ -17,6 +17,13 @@ _SECRET_IN_TEXT = re.compile(
     r"|(://[^\s:/@]{0,80}:)[^\s/@]{1,200}(?=@)",
     re.IGNORECASE,
 )
+# JSON or a Python dict, whose quotes may be escaped.
+_SECRET_IN_MAPPING = re.compile(
+    rf"""({_SECRET_WORDS}[\w-]{{0,40}}\\?["']: *(\\?["']))(?:(?!\2)(?:\\.|.))+""", re.IGNORECASE
+)
+_SECRET_AFTER_WORD = re.compile(
+    r"""((?:_(?:TOKEN|PASSWORD|SECRET|KEY): +["']?|[Bb]earer +|uthorization: Basic +))[^\s"']+"""
+)
 # A shorter value would match all over ordinary text.
 _SHORTEST_SECRET = 4
 # What shell quoting, at any depth, makes of an apostrophe.
@@ -28,7 +35,10 @@ def is_secret_name(name: str) -> bool:
 
 
 class Redactor:
-    """Masks the values that it was told of, HF_TOKEN=value, --password value and user:value@."""
+    """Masks the values that it was told of, and those that a name gives away.
+
+    These are HF_TOKEN=value, "HF_TOKEN": "value", --password value, Bearer value and user:value@.
+    """
 
     def __init__(self, secrets: Iterable[str] = ()) -> None:
         usable = {secret for secret in secrets if len(secret) >= _SHORTEST_SECRET}
@@ -38,6 +48,9 @@ class Redactor:
     def __call__(self, text: str) -> str:
         if self._known:
             text = self._known.sub(MASK, text)
+        if '":' in text or "':" in text:
+            text = _SECRET_IN_MAPPING.sub(rf"\1{MASK}", text)
+        text = _SECRET_AFTER_WORD.sub(rf"\1{MASK}", text)
         if "=" not in text and "--" not in text and "@" not in text:
             return text
         return _SECRET_IN_TEXT.sub(lambda match: (match[1] or match[2]) + MASK, text)
