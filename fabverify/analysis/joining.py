@@ -68,6 +68,7 @@ def _merged(runs: list[NcclRun]) -> NcclRun:
         problems[kind] = replace(
             first,
             hosts=tuple(dict.fromkeys(first.hosts + problem.hosts)),
+            complaints=tuple(dict.fromkeys(first.complaints + problem.complaints)),
             from_benchmark=first.from_benchmark or problem.from_benchmark,
         )
     is_benchmark = any(run.is_benchmark for run in runs)

@@ -6,10 +6,17 @@ from dataclasses import replace
 
 from fabverify.checks.nccl_bandwidth import ONE_GPU, Bounds, judge_bandwidth
 from fabverify.checks.nccl_run import hosts_to_look_at, judge_run
-from fabverify.checks.nccl_transport import UNVERIFIED, Transports, Wanted
+from fabverify.checks.nccl_transport import (
+    CHECK_NVLINK_DOMAIN,
+    CROSSED_THE_NETWORK,
+    UNVERIFIED,
+    Transports,
+    Wanted,
+)
 from fabverify.hardware.bandwidth import NoRangeError, expected_range
+from fabverify.hardware.conflicts import conflict_in
 from fabverify.hardware.description import Description
-from fabverify.hardware.profiles import profile_of
+from fabverify.hardware.profiles import GpuProfile, profile_of
 from fabverify.hardware.setup import choice_under
 from fabverify.model.results import Finding, Result, result_of, skipped
 from fabverify.model.text import counted
@@ -20,7 +27,9 @@ _HOW_TO_DECLARE = (
     "Describe the hardware (--gpu, --nics, --nodes, --collective; --profiles for a new GPU), or "
     "give --min-busbw."
 )
+_USE_TESTS = "Give the output of nccl-tests, or leave the option out."
 _RUN_FAILED = skipped("blocked", "the job failed")
+_ROWS_MISSING = skipped("blocked", "the table is not whole")
 
 
 def judge(name: str, run: NcclRun, told: Description, band: Bounds | None) -> Iterator[Result]:
@@ -31,7 +40,6 @@ def judge(name: str, run: NcclRun, told: Description, band: Bounds | None) -> It
     def of_job(finding: Finding, check: str, hosts: tuple[str, ...] = hosts) -> Result:
         return result_of(finding, check, STAGE, hosts, cluster_wide=True, test=name)
 
-    has_run = run.finished and run.jobs <= 1 and not run.has_wrong_values and bool(run.rows)
     yield of_job(correctness, "nccl.run", suspects or hosts)
     transports, wanted = Transports(run), _wanted(hardware)
     for host in hosts:
@@ -39,29 +47,37 @@ def judge(name: str, run: NcclRun, told: Description, band: Bounds | None) -> It
         yield result_of(finding, "nccl.transport", STAGE, (host,), test=name)
     if unseen := _unseen_hosts(run):
         yield of_job(_excused(unseen, run, correctness), "nccl.transport", ())
-    if not run.is_benchmark and correctness.status != "fail":
-        yield of_job(skipped("not-applicable", "the log holds no benchmark"), "nccl.bandwidth")
-    else:
-        yield of_job(_bandwidth(run, hardware, band) if has_run else _RUN_FAILED, "nccl.bandwidth")
+    yield of_job(_performance(run, told, band, correctness), "nccl.bandwidth")
 
 
 def _correctness(run: NcclRun, told: Description) -> Finding:
     finding = judge_run(run)
-    has_failed = run.is_benchmark or run.problems
+    has_failed = (run.is_benchmark and not run.finished) or run.jobs > 1 or run.first_problem
     if finding.status == "error" and has_failed:
         # To `run`, a launch that failed says nothing of the cluster. Here the job is the subject.
         return replace(finding, status="fail")
-    if finding.status == "fail" or not run.ranks:
-        return finding
-    per_host = Counter(rank.host for rank in run.ranks)
-    nodes_differ = told.nodes not in (None, len(per_host))
-    if nodes_differ or (told.gpus_per_node and set(per_host.values()) != {told.gpus_per_node}):
-        found = f"{counted(len(run.ranks), 'rank')} ran on {counted(len(per_host), 'host')}"
-        option = (
-            f"--nodes {told.nodes}" if nodes_differ else f"--gpus-per-node {told.gpus_per_node}"
-        )
-        return Finding("fail", f"{found}, unlike {option}", "Correct the launch, or the option.")
+    if finding.status != "fail" and (difference := _unlike(run, told)):
+        return Finding("fail", difference, "Correct the launch, or the option.")
     return finding
+
+
+def _unlike(run: NcclRun, told: Description) -> str | None:
+    per_host = Counter(rank.host for rank in run.ranks)
+    found = f"{counted(len(run.ranks), 'rank')} ran on {counted(len(per_host), 'host')}"
+    if per_host and told.nodes not in (None, len(per_host)):
+        return f"{found}, unlike --nodes {told.nodes}"
+    if told.gpus_per_node and set(per_host.values()) - {told.gpus_per_node}:
+        return f"{found}, unlike --gpus-per-node {told.gpus_per_node}"
+    for product in dict.fromkeys(rank.gpu for rank in run.ranks):
+        if told.gpu and not _may_be(product, told.gpu, told.profiles_file):
+            return f"the job ran on {product}, unlike --gpu {told.gpu.name}"
+    return None
+
+
+def _may_be(product: str, told: GpuProfile, profiles_file: str | None) -> bool:
+    """A GPU that has no profile may borrow one, and any PCIe card the profile of its slot."""
+    own = profile_of(product, profiles_file)
+    return own is None or own.name == told.name or not (own.nvlink or told.nvlink)
 
 
 def _completed(told: Description, run: NcclRun) -> Description:
@@ -79,8 +95,7 @@ def _completed(told: Description, run: NcclRun) -> Description:
         gpus_per_node=told.gpus_per_node or gpus,
         collective=run.collective or told.collective,
         algorithm=told.algorithm or choice_under(settings),
-        nvlink_domain=told.nvlink_domain or (1 if has_no_mnnvl else None),
-        sharp=told.sharp or any("sharp" in log.features for log in run.logs.values()),
+        nvlink_domain=told.nvlink_domain or (gpu.gpus_per_node if gpu and has_no_mnnvl else None),
     )
 
 
@@ -89,11 +104,16 @@ def _wanted(hardware: Description) -> Wanted:
     is_free = hardware.algorithm == "auto" and hardware.collective == "all_reduce"
     return Wanted(
         rdma=not (fabric and fabric.name == "tcp"),
-        nvlink=bool(gpu and gpu.nvlink),
+        nvlink=gpu.nvlink if gpu else None,
         nvls=bool(gpu and gpu.nvls) and (hardware.gpus_per_node or 0) >= 8 and is_free,
         sharp=hardware.sharp,
         nics=hardware.nics or None,
+        nvlink_between_hosts=_is_joined_by_nvlink(hardware),
     )
+
+
+def _is_joined_by_nvlink(hardware: Description) -> bool:
+    return hardware.gpu is not None and hardware.setup().domain_nodes > 1
 
 
 def _unseen_hosts(run: NcclRun) -> Finding | None:
@@ -117,26 +137,65 @@ def _excused(transport: Finding, run: NcclRun, correctness: Finding) -> Finding:
     return transport
 
 
-def _bandwidth(run: NcclRun, hardware: Description, band: Bounds | None) -> Finding:
+def _performance(
+    run: NcclRun, told: Description, band: Bounds | None, correctness: Finding
+) -> Finding:
+    if not run.is_benchmark and correctness.status != "fail":
+        if band:
+            return Finding("error", "the log holds no benchmark to hold to --min-busbw", _USE_TESTS)
+        return skipped("not-applicable", "the log holds no benchmark")
+    if not run.finished or run.jobs > 1 or run.has_wrong_values:
+        return _RUN_FAILED
+    if not run.rows:
+        return _ROWS_MISSING
     if run.rank_count == 1:
-        return ONE_GPU
+        message = "one rank has no bus bandwidth, so it cannot reach --min-busbw"
+        return Finding("fail", message, "Launch a rank on every GPU.") if band else ONE_GPU
+    finding = _bandwidth(run, told, band)
+    is_partial = run.unread_rows or run.falls_short
+    return _ROWS_MISSING if is_partial and finding.status != "fail" else finding
+
+
+def _bandwidth(run: NcclRun, told: Description, band: Bounds | None) -> Finding:
+    hardware = _completed(told, run)
+    lack = _lack(run, told, hardware)
+    has_sharp = hardware.sharp or any("sharp" in log.features for log in run.logs.values())
 
     def bounds_at(size: int) -> Bounds:
         if band:
             return band
-        if lack := _lack(run, hardware):
+        if lack:
             raise NoRangeError(lack)
-        return Bounds.of(expected_range(hardware.setup(), size))
+        # SHARP that only the log shows allows more, but nobody has promised more.
+        setup = hardware.setup()
+        ceiling = expected_range(replace(setup, sharp=has_sharp), size).ceiling
+        return replace(Bounds.of(expected_range(setup, size)), high=ceiling)
 
     on_network = hardware.nodes != 1
-    return judge_bandwidth(
+    finding = judge_bandwidth(
         run.rows, bounds_at, on_network=on_network, how_to_declare=_HOW_TO_DECLARE
     )
+    is_low = finding.status == "fail" and (finding.value or 0) < (finding.low or 0)
+    return _in_nvlink_domain(finding, run, hardware) if is_low else finding
 
 
-def _lack(run: NcclRun, hardware: Description) -> str | None:
+def _in_nvlink_domain(low: Finding, run: NcclRun, hardware: Description) -> Finding:
+    """Where NVLink should join the nodes, the NICs are not the first thing to check."""
+    if not _is_joined_by_nvlink(hardware):
+        return low
+    is_one_domain = hardware.setup().domains == 1
+    has_mnnvl = any(log.cross_node_nvlink for log in run.logs.values())
+    if any(log.routes for log in run.logs.values()) and (is_one_domain or not has_mnnvl):
+        message = f"{low.message}: the data {CROSSED_THE_NETWORK}"
+        return replace(low, message=message, remedy=CHECK_NVLINK_DOMAIN)
+    return replace(low, remedy=CHECK_NVLINK_DOMAIN) if is_one_domain else low
+
+
+def _lack(run: NcclRun, told: Description, hardware: Description) -> str | None:
     if run.is_split:
         return "the job was split into groups"
+    if conflict := conflict_in(replace(told, gpu=hardware.gpu, nodes=hardware.nodes)):
+        return str(conflict)
     if not hardware.gpu and run.ranks:
         return f"there is no profile of the GPU {run.ranks[0].gpu}"
     if not hardware.nodes:

@@ -8,19 +8,20 @@ import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import TextIO
 
 from fabverify.model.errors import InputError, Origin
 from fabverify.model.units import MIB, format_size
-from fabverify.nccl.json_reader import is_nccl_tests_json, read_json_run
+from fabverify.nccl.json_reader import OPENING, read_json_and_text
 from fabverify.nccl.lines import MAX_LINE
 from fabverify.nccl.reader import read_runs
 from fabverify.nccl.runs import NcclRun
 
 STDIN = "-"
 MAX_JSON = 64 * MIB
+_OPENING_LINES = 4  # of JSON that was indented
 _GZIP = b"\x1f\x8b"
 
 
@@ -54,11 +55,10 @@ def runs_in(source: Source) -> Iterator[NcclRun]:
     try:
         with _opened(source) as file:
             lines = _lines(file)
-            beginning = [line for _, line in zip(range(4), lines, strict=False)]
-            if is_nccl_tests_json("".join(beginning)):
-                yield read_json_run(_whole(chain(beginning, lines), source))
-            else:
-                yield from read_runs(chain(beginning, lines))
+            opening: list[str] = []
+            yield from read_runs(_until_json(lines, opening))
+            if opening:
+                yield from read_json_and_text(_whole(chain(opening, lines), source))
     except (OSError, zlib.error) as error:
         cause = getattr(error, "strerror", None) or error
         raise InputError(Origin(source.name), f"cannot read it: {cause}") from None
@@ -85,6 +85,19 @@ def _lines(file: TextIO) -> Iterator[str]:
             yield line
     except EOFError:
         return  # a gzip file that is cut off reads as a log that is
+
+
+def _until_json(lines: Iterator[str], opening: list[str]) -> Iterator[str]:
+    """Ends where nccl-tests' JSON begins, and leaves in `opening` the lines that showed it."""
+    for line in lines:
+        if "{" not in line:
+            yield line
+            continue
+        held = [line, *islice(lines, _OPENING_LINES if line.rstrip().endswith("{") else 0)]
+        if OPENING.search("".join(held)):
+            opening += held
+            return
+        yield from held
 
 
 def _whole(lines: Iterator[str], source: Source) -> str:

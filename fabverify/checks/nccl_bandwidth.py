@@ -16,6 +16,7 @@ _CEILING_TOLERANCE = 1.02  # for rounding in the table
 _LARGE = 0.99 * GIB  # collectives that divide by the rank count round their sizes down
 # Healthy sweeps dip by up to a quarter where NCCL changes protocol, and by more at small sizes.
 _DIP_FROM, _DIP_BELOW = 16 * MIB, 0.7
+_GAP_FROM, _GAP_BELOW = 0.99 * 256 * MIB, 0.75
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,10 +47,10 @@ def judge_bandwidth(
         finding = _against_range(sweep, bounds_at, on_network)
     except NoRangeError as lack:
         finding = _not_judged(sweep, str(lack), how_to_declare)
-    if finding.status == "fail" or not (dip := _dip(rows)):
+    if finding.status == "fail" or not (dip := _dip(rows) or _gap(rows)):
         return finding
     if finding.status == "pass":
-        remedy = "Run it again. If the dip stays, look for congestion or a tuning plugin."
+        remedy = "Run it again. If that stays, look for congestion or a tuning plugin."
         finding = replace(finding, status="warn", remedy=remedy)
     return replace(finding, message=f"{finding.message}; {dip}")
 
@@ -121,3 +122,14 @@ def _dip(rows: Sequence[Row]) -> str | None:
         if row.size >= _DIP_FROM and row.busbw < _DIP_BELOW * best:
             dips.append((row.busbw / best, f"a dip to {_at(row.size, row.busbw)}, from {best:.4g}"))
     return min(dips)[1] if dips else None
+
+
+def _gap(rows: Sequence[Row]) -> str | None:
+    """A size is judged by its better placement, which must not hide a much slower one."""
+    largest = max(row.size for row in rows)
+    large = [row for row in rows if row.size >= max(_GAP_FROM, min(_LARGE, largest)) and row.busbw]
+    gaps = [(min(p.busbw for p in row.placements) / row.busbw, row.size) for row in large]
+    share, size = min(gaps, default=(1, 0))
+    if share >= _GAP_BELOW:
+        return None
+    return f"in place and out of place differ by {1 - share:.0%} at {format_size(size)}"

@@ -38,14 +38,18 @@ def judge_run(run: NcclRun, launch: Launch | None = None) -> Finding:
         return Finding("fail", "the collective computed wrong values", remedy)
     if not (run.is_benchmark or launch):
         return _of_other_job(run)
-    reported_failure = any(problem.from_benchmark for problem in run.problems)
-    if not run.finished or reported_failure or (launch and launch.exit_status != 0):
+    if run.is_below_own_floor:
+        return Finding(
+            "fail",
+            f"nccl-tests failed its average of {run.avg_busbw or 0:g} GB/s (NCCL_TESTS_MIN_BW)",
+            "The average depends on the sweep, so go by nccl.bandwidth, or correct the variable.",
+        )
+    has_error = any(_spoils_a_finished_run(problem) for problem in run.telling_problems)
+    if not run.finished or has_error or (launch and launch.exit_status != 0):
         return _failure(run, launch)
     if launch and (misplaced := _misplaced(run, launch.rank_hosts)):
         return misplaced
-    if not run.rows:
-        return Finding("error", "the job printed no results", _READ_MORE)
-    return _success(run)
+    return _missing_rows(run) or _success(run)
 
 
 def hosts_to_look_at(run: NcclRun) -> tuple[str, ...]:
@@ -54,10 +58,29 @@ def hosts_to_look_at(run: NcclRun) -> tuple[str, ...]:
     return (suspects_of(run, problem) if problem else stuck_in_init(run)) or ()
 
 
+def _spoils_a_finished_run(problem: Problem) -> bool:
+    is_harmless_at_exit = problem.signature is not None and problem.signature.at_exit
+    return problem.from_benchmark or (problem.is_fatal and not is_harmless_at_exit)
+
+
+def _missing_rows(run: NcclRun) -> Finding | None:
+    """The row that was lost may be the slow one."""
+    if run.unread_rows:
+        message = f"{counted(run.unread_rows, 'row')} of the table could not be read"
+    elif not run.rows:
+        return Finding("error", "the job printed no results", _READ_MORE)
+    elif run.falls_short:
+        largest = format_size(max(row.size for row in run.rows))
+        message = f"the table ends at {largest}, short of {format_size(run.planned_size or 0)}"
+    else:
+        return None
+    remedy = "Keep other output out of the table (NCCL_DEBUG_FILE, UCX_LOG_FILE), or use -J."
+    return Finding("error", message, remedy)
+
+
 def _success(run: NcclRun) -> Finding:
-    for problem in run.problems:
-        if problem.signature and not problem.signature.fatal:
-            return _explained(run, problem, "warn")
+    if problem := run.first_problem:
+        return _explained(run, problem, "warn")
     ranks = counted(run.rank_count, "rank") if run.rank_count else "it"
     has_checked = any(p.wrong is not None for row in run.rows for p in row.placements)
     return Finding("pass", f"{ranks} finished" + " with no wrong values" * has_checked)
@@ -77,29 +100,27 @@ def _misplaced(run: NcclRun, rank_hosts: Sequence[str]) -> Finding | None:
 
 def _of_other_job(run: NcclRun) -> Finding:
     """A training job's log has no footer, so only its errors and its start can be judged."""
-    problem = run.first_problem
-    if problem and any(other.is_fatal for other in run.problems):
+    problem, is_stuck = run.first_problem, stuck_in_init(run) is not None
+    if problem and (is_stuck or any(other.is_fatal for other in run.telling_problems)):
         return _explained(run, problem)
-    if not any(log.initialised for log in run.logs.values()):
-        if problem:
-            return _explained(run, problem)
-        where = _where(run)
-        return Finding(
-            "error", f"the log ends {where}: the job hung, or the log is cut", _FIND_HANG
-        )
-    if problem:
-        return _explained(run, problem, "warn")
+    if is_stuck or not any(log.initialised for log in run.logs.values()):
+        message = f"the log ends {_where(run)}: the job hung, or the log is cut{_aside(run)}"
+        return Finding("fail" if is_stuck else "error", message, _FIND_HANG)
+    if warning := problem or run.last_unknown_warning:
+        return _explained(run, warning, "warn")
     return Finding("pass", "NCCL started, and logged no error")
 
 
 def _failure(run: NcclRun, launch: Launch | None) -> Finding:
     problem, timeout = run.first_problem, launch.timed_out_after if launch else None
+    if problem and launch and not run.is_benchmark and _is_outcome(problem):
+        problem = None  # the launcher's last words say more
     # What a job prints while it is being killed is not why it hung.
     if problem and not (timeout and _is_vague(problem)):
         return _explained(run, problem)
     if launch is None:
         message = f"the output stops {_where(run)}: the job hung or was killed, or the log is cut"
-        return Finding("fail", message, _FIND_HANG)
+        return Finding("fail", message + _aside(run), _FIND_HANG)
     if not run.is_benchmark:
         how = f"ended with status {launch.exit_status}"
         how = f"printed nothing in {timeout:g} s" if timeout else how
@@ -111,8 +132,9 @@ def _failure(run: NcclRun, launch: Launch | None) -> Finding:
         )
     if timeout:
         remedy = f"{_FIND_HANG} If it is only slow, raise fabverify_job_timeout."
-        return Finding("fail", f"hung {_where(run)}; stopped at {timeout:g} s", remedy)
-    return Finding("fail", f"stopped {_where(run)}, exit status {launch.exit_status}", _READ_MORE)
+        return Finding("fail", f"hung {_where(run)}; stopped at {timeout:g} s{_aside(run)}", remedy)
+    message = f"stopped {_where(run)}, exit status {launch.exit_status}{_aside(run)}"
+    return Finding("fail", message, _READ_MORE)
 
 
 def _where(run: NcclRun) -> str:
@@ -132,16 +154,32 @@ def _is_vague(problem: Problem) -> bool:
     return problem.signature is None or problem.signature.secondary
 
 
+def _is_outcome(problem: Problem) -> bool:
+    return problem.signature is not None and problem.signature.outcome
+
+
+def _quoted(problem: Problem) -> str:
+    return ": ".join([*problem.hosts[:1], problem.text])
+
+
+def _aside(run: NcclRun) -> str:
+    """Where no cause is known, an unknown warning may be it, or may be small talk."""
+    warning = run.last_unknown_warning
+    return f"; NCCL also warned ({_quoted(warning)})" if warning else ""
+
+
 def _explained(run: NcclRun, problem: Problem, status: Status = "fail") -> Finding:
     """An unknown error is quoted, and not guessed at."""
-    quoted = ": ".join([*problem.hosts[:1], problem.text])
+    aside = _aside(run) if problem.is_fatal and _is_vague(problem) else ""
     suspects = suspects_of(run, problem)
     look = f"; look at {fold(suspects)}" if suspects and suspects != problem.hosts[:1] else ""
     if not (signature := problem.signature):
         kind = "a warning" if status == "warn" else "an error"
-        return Finding(status, f"{kind} of no known kind{look} ({quoted})", _READ_MORE)
+        return Finding(
+            status, f"{kind} of no known kind{look} ({_quoted(problem)}){aside}", _READ_MORE
+        )
     cause = signature.cause
     if signature.name == "collective-timeout" and run.is_benchmark:
         cause += f" {_where(run)}"
     status = "error" if signature.blame == "launch" else status
-    return Finding(status, f"{cause}{look} ({quoted})", signature.remedy)
+    return Finding(status, f"{cause}{look} ({_quoted(problem)}){aside}", signature.remedy)

@@ -17,6 +17,12 @@ UNVERIFIED = Finding(
     "transport unverified: no NCCL log from this host names a network",
     "Run with NCCL_DEBUG=INFO, and let nothing hide or redirect that output.",
 )
+CROSSED_THE_NETWORK = "crossed the network, where NVLink between the nodes was expected"
+CHECK_NVLINK_DOMAIN = (
+    "Check nvidia-imex and its channels on every node. If the nodes are not in one rack, say how "
+    "many GPUs NVLink joins (--nvlink-domain 4 for one node each)."
+)
+_CHECK_GDR = "Load nvidia_peermem or use the open driver (DMA-BUF); check NCCL_NET_GDR_LEVEL."
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,12 +30,13 @@ class Wanted:
     """What the hardware of a host should give."""
 
     rdma: bool = True
-    nvlink: bool = False
+    nvlink: bool | None = False  # None where the GPU is not known
     nvls: bool = False
     sharp: bool = False
     nics: int | None = None
     missing_nic: Status = "fail"
     will_span_hosts: bool = False  # so TCP on a lone host, though harmless now, is an omen
+    nvlink_between_hosts: bool = False
 
 
 class Transports:
@@ -43,6 +50,8 @@ class Transports:
         self._all_devices = Counter(device for log in logs for device in log.devices)
         # Only some ranks log SHARP, so it is the job that has it.
         self._has_sharp = any("sharp" in log.features for log in run.logs.values())
+        self._has_mnnvl = any(log.cross_node_nvlink for log in run.logs.values())
+        self._shows_who_lacks_gdr = any(map(_without_gdr, logs))
 
     def judge(self, host: str, wanted: Wanted) -> Finding:
         log = self._run.logs.get(host)
@@ -81,13 +90,10 @@ class Transports:
             return
         yield from self._odd_network(log)
         yield from self._fewer_nics(log, wanted)
-        if log.carrier == "rdma" and (plain := log.nics_used - log.nics_with_gdr):
-            remedy = (
-                "Load nvidia_peermem or use the open driver (DMA-BUF); check NCCL_NET_GDR_LEVEL."
-            )
-            if log.nics_with_gdr:
-                remedy = "Check that each GPU has a working NIC near it (`nvidia-smi topo -m`)."
-            yield Finding("warn", f"RDMA without GPUDirect on {fold(plain)}", remedy)
+        if log.carrier == "rdma":
+            yield from self._no_gpudirect(log)
+        if wanted.nvlink_between_hosts and log.routes and not self._has_mnnvl:
+            yield Finding("warn", f"data {CROSSED_THE_NETWORK}", CHECK_NVLINK_DOMAIN)
         asked = wanted.sharp or log.settings.get("NCCL_COLLNET_ENABLE") == "1"
         is_ring = log.settings.get("NCCL_ALGO", "").lower() == "ring"
         if asked and not (self._has_sharp or is_ring) and log.initialised:
@@ -95,6 +101,16 @@ class Transports:
                 "Check sharp_am on the subnet manager, the HPC-X plugin and NCCL_COLLNET_ENABLE."
             )
             yield Finding("warn", "SHARP is wanted but did not come up", remedy)
+
+    def _no_gpudirect(self, log: HostLog) -> Iterator[Finding]:
+        if plain := _without_gdr(log):
+            some = "some connections of " if plain & log.nics_with_gdr else ""
+            near = "Check that each GPU has a working NIC near it (`nvidia-smi topo -m`)."
+            message = f"RDMA without GPUDirect on {some}{fold(plain)}"
+            yield Finding("warn", message, near if log.nics_with_gdr else _CHECK_GDR)
+        elif "ring-without-gdr" in log.features and not (log.routes or self._shows_who_lacks_gdr):
+            message = "RDMA without GPUDirect on some host of this job (GDR 0)"
+            yield Finding("warn", message, _CHECK_GDR)
 
     def _odd_network(self, log: HostLog) -> Iterator[Finding]:
         """A host on TCP answers for the mismatch itself, so only the others are compared here."""
@@ -128,19 +144,35 @@ class Transports:
         )
 
 
+def _without_gdr(log: HostLog) -> frozenset[str]:
+    """The connections show it best. Where none is logged, what the NICs can do must serve."""
+    return log.nics_without_gdr if log.routes or log.cross_node_nvlink else log.nics_unable_to_gdr
+
+
 def _inside_node(log: HostLog, wanted: Wanted) -> Iterator[Finding]:
-    if wanted.nvlink and "shm" in log.features:
-        disabled = [name for name in ("NCCL_P2P_DISABLE", "NCCL_P2P_LEVEL") if name in log.settings]
-        remedy = (
-            "Check `nvidia-smi topo -m`, Fabric Manager, and that ranks can see each other's GPUs."
-        )
-        message = "GPUs talk through host memory (SHM), not NVLink"
-        yield Finding("fail", message, f"Unset {disabled[0]}." if disabled else remedy)
+    if "shm" in log.features:
+        yield from _through_host_memory(log, wanted)
     switch = log.settings.get("NCCL_NVLS_ENABLE")
     is_wanted = switch == "1" or (wanted.nvls and switch != "0")
     if "nvls-failed" in log.features or (is_wanted and "nvls-unavailable" in log.features):
         remedy = "Check Fabric Manager; if it was restarted, reset the GPUs or reboot."
         yield Finding("warn", "NVLS is wanted but did not come up", remedy)
+
+
+def _through_host_memory(log: HostLog, wanted: Wanted) -> Iterator[Finding]:
+    """That is normal on a PCIe server, where P2P is often turned off on purpose."""
+    off = {"NCCL_P2P_DISABLE": ("1",), "NCCL_P2P_LEVEL": ("LOC", "0")}
+    switch = next((name for name in off if log.settings.get(name) in off[name]), None)
+    switches = " and ".join(off)  # NCCL may log the first as if the second had been set
+    if wanted.nvlink:
+        remedy = (
+            "Check `nvidia-smi topo -m`, Fabric Manager, and that ranks can see each other's GPUs."
+        )
+        message = "GPUs talk through host memory (SHM), not NVLink"
+        yield Finding("fail", message, f"Unset {switches}." if switch else remedy)
+    elif wanted.nvlink is None and switch:
+        message = f"GPUs talk through host memory (SHM), since {switch} turns P2P off"
+        yield Finding("warn", message, f"Unset {switches}, if the GPUs have NVLink.")
 
 
 def _family(log: HostLog) -> str:

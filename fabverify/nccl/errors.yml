@@ -6,7 +6,9 @@
 #            either   - either end, or the path between them
 #            launch   - the job never reached the hardware, so nothing was learnt about it
 # secondary: usually follows from another error, and is reported only if there is no other
+# outcome:   says only that a process ended badly, so any other error says more
 # fatal:     false for a message that a job can survive
+# at_exit:   a benchmark that has finished may still print it, and is then only warned about
 
 prologue:
   match: 'fabverify_prologue failed'
@@ -181,15 +183,15 @@ ecc:
   remedy: Drain the node, read its Xids in dmesg, and reset the GPU; replace it if that recurs.
 
 out-of-memory:
-  match: "(Cuda|CUDA) failure .{0,40}'out of memory'"
+  match: "(Cuda|CUDA) failure .{0,40}'out of memory'|OutOfMemoryError: |CUDA (error: )?out of memory"
   cause: a GPU is out of memory
-  remedy: Look for another process on it with nvidia-smi, or lower the largest size.
+  remedy: Look for another process on it with nvidia-smi, or lower the largest size or batch.
 
 nccl-versions:
   match: 'Mismatched NCCL version detected'
   cause: the ranks loaded different versions of NCCL
   remedy: Install the same NCCL on every node, and check LD_LIBRARY_PATH.
-  blame: either
+  blame: peer
 
 forced-network:
   match: 'Error: network \S+ not found|Failed to initialize any NET plugin'
@@ -229,6 +231,7 @@ peer-gone:
   remedy: Look at the other hosts' dmesg and logs; the one that reports this is the victim.
   blame: peer
   secondary: true
+  at_exit: true
 
 collective-timeout:
   match: 'Test timeout \(\d+s\)|Watchdog caught collective operation timeout'
@@ -237,8 +240,14 @@ collective-timeout:
   blame: peer
   secondary: true
 
+watchdog-stuck:
+  match: 'watchdog got stuck for'
+  cause: a CUDA or NCCL call never returned, and PyTorch's watchdog gave up
+  remedy: Look in that node's dmesg for Xids, and for a deadlock in the job's own threads.
+  secondary: true
+
 rank-died:
-  match: 'process rank \d+ with PID \d+ on node \S+ exited on|rank \d+ died from signal|task \d+: (Killed|Segmentation fault|Aborted|Bus error|Out Of Memory)'
+  match: 'process rank \d+ with PID \d+ on node \S+ exited on|rank \d+ died from signal|tasks? [\d,-]+: (Killed|Segmentation fault|Aborted|Bus error|Out Of Memory)'
   cause: a rank was killed by a signal
   remedy: Look in that node's dmesg for the out-of-memory killer, a segfault or an Xid.
   secondary: true
@@ -249,3 +258,11 @@ cancelled:
   remedy: If it met its time limit while printing nothing, look for a hang.
   blame: either
   secondary: true
+  at_exit: true
+
+process-failed:
+  match: 'ChildFailedError|tasks? [\d,-]+: Exited with exit code|processes exited with non-zero status'
+  cause: a process of the job ended with an error
+  remedy: Read that process's own output, above this line, for its first error or traceback.
+  secondary: true
+  outcome: true

@@ -12,6 +12,7 @@ Feature = Literal[
     "nvls-unavailable",
     "nvls-failed",
     "sharp",
+    "ring-without-gdr",  # somewhere in the job, not necessarily on this host
 ]
 
 _TCP_PROVIDERS = ("tcp", "sockets", "net", "udp")
@@ -23,6 +24,7 @@ class HostLog:
     world: int = 0  # the size of the largest communicator
     ranks: frozenset[int] = frozenset()  # in that communicator
     initialised: frozenset[int] = frozenset()  # those of them that logged "Init COMPLETE"
+    has_unfinished_communicator: bool = False  # of any size
     address: str | None = None  # by which its peers' messages name it
     chosen: tuple[str, ...] = ()  # from "Using network"
     routes: tuple[str, ...] = ()  # from "via NET/...", which is what really carries data
@@ -30,7 +32,8 @@ class HostLog:
     devices: tuple[str, ...] = ()
     socket_interfaces: tuple[str, ...] = ()
     nics_with_gdr: frozenset[str] = frozenset()
-    nics_used: frozenset[str] = frozenset()
+    nics_without_gdr: frozenset[str] = frozenset()  # a NIC may have connections of both kinds
+    nics_unable_to_gdr: frozenset[str] = frozenset()  # whether they were used or not
     features: frozenset[Feature] = frozenset()
     fallback_reasons: frozenset[str] = frozenset()
     settings: Mapping[str, str] = field(default_factory=dict)
@@ -45,6 +48,10 @@ class HostLog:
     def carrier(self) -> Carrier | None:
         """None for an unknown network; "libfabric" only when nothing shows what it runs on."""
         return self._carrier(self.network) if self.network else None
+
+    @property
+    def is_initialising(self) -> bool:
+        return self.initialised != self.ranks or self.has_unfinished_communicator
 
     @property
     def cross_node_nvlink(self) -> bool:
@@ -64,6 +71,8 @@ class HostLog:
             world=widest[0].world,
             ranks=frozenset().union(*(log.ranks for log in widest)),
             initialised=frozenset().union(*(log.initialised for log in widest)),
+            has_unfinished_communicator=self.has_unfinished_communicator
+            or other.has_unfinished_communicator,
             address=self.address or other.address,
             chosen=tuple(dict.fromkeys(self.chosen + other.chosen)),
             routes=tuple(dict.fromkeys(self.routes + other.routes)),
@@ -71,7 +80,8 @@ class HostLog:
             devices=tuple(dict.fromkeys(self.devices + other.devices)),
             socket_interfaces=self.socket_interfaces or other.socket_interfaces,
             nics_with_gdr=self.nics_with_gdr | other.nics_with_gdr,
-            nics_used=self.nics_used | other.nics_used,
+            nics_without_gdr=self.nics_without_gdr | other.nics_without_gdr,
+            nics_unable_to_gdr=self.nics_unable_to_gdr | other.nics_unable_to_gdr,
             features=self.features | other.features,
             fallback_reasons=self.fallback_reasons | other.fallback_reasons,
             settings={**other.settings, **self.settings},

@@ -6,27 +6,45 @@ Its `env` holds the job's whole environment, secrets included, so it is never re
 import json
 import math
 import re
+from collections.abc import Iterator
 from typing import Any
 
 from fabverify.model.benchmarks import Placement, Row
 from fabverify.model.text import excerpt
 from fabverify.nccl.problems import Problems
+from fabverify.nccl.reader import read_runs
 from fabverify.nccl.runs import NcclRun, Rank
 
-_OPENS = re.compile(r'\s*\{\s*"(?:version"\s*:\s*\d+\s*,\s*"start_time|args|start_time)"')
+# As nccl-tests writes it, or with its keys sorted.
+OPENING = re.compile(
+    r'\{\s*(?:"version"\s*:\s*\d+\s*,\s*)?"start_time"\s*:\s*"[^"]{0,40}"\s*,\s*"args"'
+    r'|\{\s*"args"\s*:\s*\[\s*"[^"]{0,400}_perf'
+)
 _MAX_GPUS_EACH = 64
-
-
-def is_nccl_tests_json(beginning: str) -> bool:
-    return _OPENS.match(beginning) is not None
+_UNFINISHED = NcclRun(is_benchmark=True, jobs=1)
 
 
 def read_json_run(text: str) -> NcclRun:
-    """A killed job leaves its file incomplete, and that reads as a run that did not finish."""
+    return _read_at(text, 0)[0]
+
+
+def read_json_and_text(text: str) -> Iterator[NcclRun]:
+    """The runs in any number of JSON documents, and in the text around them."""
+    position = 0
+    while opening := OPENING.search(text, position):
+        yield from read_runs(text[position : opening.start()].split("\n"))
+        run, position = _read_at(text, opening.start())
+        yield run
+    yield from read_runs(text[position:].split("\n"))
+
+
+def _read_at(text: str, start: int) -> tuple[NcclRun, int]:
+    """A killed job leaves its file incomplete. That run did not finish, and has no known end."""
     try:
-        return _run(json.loads(text))
+        document, end = json.JSONDecoder().raw_decode(text, start)
+        return _run(document), end
     except (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError):
-        return NcclRun(is_benchmark=True, jobs=1)
+        return _UNFINISHED, len(text)
 
 
 def _run(document: Any) -> NcclRun:
@@ -46,7 +64,7 @@ def _run(document: Any) -> NcclRun:
     )
     problems = Problems()
     for error in filter(None, document.get("errors", ())):
-        problems.add_warning(error, None)
+        problems.add_test_failure(error, None)
     # Misspelt up to 2.17.8.
     average = document.get("average_bus_bandwidth") or document.get("average_bus_bandwidith") or {}
     checks = document.get("out_of_bounds")
@@ -60,6 +78,7 @@ def _run(document: Any) -> NcclRun:
         rows=tuple(row for row in rows if row.placements),
         failed_checks=int(checks["count"]) if checks else None,
         avg_busbw=_number(average.get("bandwidth", average.get("bandwidith"))),
+        is_below_own_floor=average.get("okay") in ("false", False),
         problems=problems.build(),
     )
 

@@ -13,10 +13,12 @@ from fabverify.model.text import printable
 
 MAX_LINE = 8192
 
-_OPEN_MPI_TAG = re.compile(r"\[[^][]{1,80}\]<std(?:out|err)>:")
+_CTIME = r"[A-Z][a-z]{2} [A-Z][a-z]{2} [ \d]\d \d\d:\d\d:\d\d \d{4}"
+_OPEN_MPI_TAG = re.compile(rf"(?:{_CTIME})?(?:\[[^][]{{1,80}}\]){{0,2}}<std(?:out|err|diag)>:")
 _RECORD = re.compile(r":(\d{1,8}):\d{1,8} \[-?\d{1,4}\] (.{0,400}? )??NCCL (INFO|WARN) ?")
 _BARE_RECORD = re.compile(r"NCCL (INFO|WARN) ")
 _LEADING_NUMBER = re.compile(r"-?\d+(?:\.\d+)?(?:e[+-]\d\d)?(?=[A-Za-z])")
+_AFTER_CELLS = re.compile(r"(?:^|\s)\d[\d.]* +(?:\d[\d.]*|[a-z]\w*)(?: +[a-z]+)? +$")
 _TIMESTAMP = re.compile(r"\[\d{4}-\d\d-\d\d[^]]{0,30}\] $")
 _NAME_CHARACTERS = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.-"
 _LONGEST_NAME = 80
@@ -35,10 +37,10 @@ def clean(line: str) -> str:
     if not line.isprintable():
         line = printable(line).replace("\N{NO-BREAK SPACE}", " ")
     # Open MPI tags every chunk that it forwards, even in the middle of a line.
-    return _OPEN_MPI_TAG.sub("", line) if "]<std" in line else line
+    return _OPEN_MPI_TAG.sub("", line) if "<std" in line else line
 
 
-def split_record(line: str, hosts: Container[str], *, in_row: bool) -> tuple[str, Record | None]:
+def split_record(line: str, hosts: Container[str]) -> tuple[str, Record | None]:
     """The text before the log record on this line, and the record if there is one."""
     if "NCCL " not in line:
         return line, None
@@ -48,11 +50,11 @@ def split_record(line: str, hosts: Container[str], *, in_row: bool) -> tuple[str
         return (
             ("", Record(None, 0, bare[1] == "WARN", line[bare.end() :])) if bare else (line, None)
         )
-    before, host = split_host(line[: first.start()], hosts, in_row=in_row)
+    before, host = split_host(line[: first.start()], hosts)
     # Where records were spliced together, only the last is whole.
     last = first
     while later := _RECORD.search(line, last.end()):
-        host = split_host(line[last.end() : later.start()], hosts, in_row=False)[1]
+        host = split_host(line[last.end() : later.start()], hosts)[1]
         last = later
     if before.endswith("] "):
         before = _TIMESTAMP.sub("", before)
@@ -60,14 +62,14 @@ def split_record(line: str, hosts: Container[str], *, in_row: bool) -> tuple[str
     return before, Record(host, int(pid), level == "WARN", line[last.end() :], location or "")
 
 
-def split_host(text: str, hosts: Container[str], *, in_row: bool) -> tuple[str, str | None]:
-    """Takes the host name off the end of `text`. `in_row` says that a number may be glued to it."""
+def split_host(text: str, hosts: Container[str]) -> tuple[str, str | None]:
+    """Takes the host name off the end of `text`. After a row's cells, one may be glued to it."""
     before = text.rstrip(_NAME_CHARACTERS)
     word = host = text[len(before) :][-_LONGEST_NAME:]
     if word not in hosts:
         known = (word[start:] for start in range(1, len(word)) if word[start:] in hosts)
-        is_glued = before.endswith(" ") and (in_row or before.endswith("  "))
-        number = _LEADING_NUMBER.match(word) if is_glued else None
+        number = _LEADING_NUMBER.match(word)
+        number = number if number and _AFTER_CELLS.search(before[-_LONGEST_NAME:]) else None
         unglued = word[number.end() :] if number else word
         # "gpu1" must not be found inside "my-gpu1", so only digits may be left in front.
         host = next((k for k in known if not word[: -len(k)].strip("0123456789.-eA")), unglued)

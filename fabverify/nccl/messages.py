@@ -12,6 +12,10 @@ from fabverify.nccl.signatures import fallback_reasons
 _MAX_NAMES = 256  # of each kind, for one host
 _ROUTE = re.compile(r"via NET/([A-Za-z][\w -]{0,40})/(\d{1,4})(?:\(\d+\))?(/GDRDMA)?")
 _COMMUNICATOR = re.compile(r"\brank (\d{1,7}) n[rR]anks (\d{1,7}) ")
+_HANDLE = re.compile(r"comm (0x[0-9a-f]{1,16}) rank")
+# A communicator that is being destroyed must have been complete.
+_COMPLETE = re.compile("- (?:Init|Destroy) COMPLETE")
+_NO_GDR = re.compile(r"GPU Direct RDMA Disabled for HCA \d+ '([^']{1,80})'")
 _DEVICE = re.compile(r"\[\d+\] ?([\w.-]+):(\d+)")
 _VIRTUAL_DEVICE = re.compile(r"Made virtual device \[(\d{1,4})\] name=(\S+)")
 _ADDRESS = re.compile(r"(?:Bootstrap ?: Using|OOB) (?:\[0\])?[\w.-]+:([^<\s]+)<")
@@ -25,6 +29,8 @@ _FEATURES: Mapping[str, Feature] = {
     " via SHM": "shm",
     " via direct shared memory": "shm",
     " via P2P/MNNVL": "cross-node-nvlink",
+    " MNNVL 1": "cross-node-nvlink",
+    " GDR 0": "ring-without-gdr",
     " via COLLNET/": "sharp",
     "SHARP rank ": "sharp",
     "NVLS multicast support is not available": "nvls-unavailable",
@@ -32,7 +38,7 @@ _FEATURES: Mapping[str, Feature] = {
     "Failed to bind NVLink SHARP": "nvls-failed",
 }
 # Most of a large log is one line for each operation, and none of these is in such a line.
-_OF_INTEREST = re.compile(r" via |NET/|NCCL_|anks \d|Using |NVLS|SHARP|Failed to open")
+_OF_INTEREST = re.compile(r" via |NET/|NCCL_|anks \d|Using |NVLS|SHARP|Failed to open| GDR 0")
 
 
 class HostLogs:
@@ -69,6 +75,7 @@ class _HostLogBuilder:
         self.pids: set[int] = set()
         self._world = 0
         self._ranks: dict[int, bool] = {}  # whether each has finished initialising
+        self._starting: set[tuple[int, str]] = set()  # communicators, by process and handle
         self._address: str | None = None
         self._chosen: Counter[str] = Counter()
         self._routes: Counter[str] = Counter()
@@ -76,7 +83,8 @@ class _HostLogBuilder:
         self._devices: dict[str, None] = {}
         self._nic_names: dict[int, str] = {}
         self._socket_interfaces: tuple[str, ...] = ()
-        self._has_gdr: dict[int, bool] = {}  # by device index
+        self._connections: set[tuple[int, bool]] = set()  # device index, and whether with GDR
+        self._unable_to_gdr: Counter[str] = Counter()
         self._features: set[Feature] = set()
         self._reasons: set[str] = set()
         self._settings: dict[str, str] = {}
@@ -91,9 +99,10 @@ class _HostLogBuilder:
         self._features.update(name for text, name in _FEATURES.items() if text in message)
         if route := _ROUTE.search(message):
             _count(self._routes, route[1])
-            self._has_gdr[int(route[2])] = self._has_gdr.get(int(route[2])) or bool(route[3])
+            self._connections.add((int(route[2]), bool(route[3])))
         elif communicator := _COMMUNICATOR.search(message):
             self._add_rank(int(communicator[1]), int(communicator[2]), message)
+            self._follow_communicator(record)
         elif message.startswith("Using network "):
             _count(self._chosen, message.removeprefix("Using network ").strip()[:40])
         elif " via " not in message:
@@ -103,10 +112,15 @@ class _HostLogBuilder:
         if world > self._world:
             self._world, self._ranks = world, {}
         if world == self._world and rank < world:
-            # A communicator that is being destroyed must have been complete.
-            self._ranks[rank] = self._ranks.get(rank, False) or bool(
-                re.search("- (?:Init|Destroy) COMPLETE", message)
-            )
+            self._ranks[rank] = self._ranks.get(rank, False) or bool(_COMPLETE.search(message))
+
+    def _follow_communicator(self, record: Record) -> None:
+        if not (handle := _HANDLE.search(record.message)):
+            return
+        if "- Init START" in record.message and len(self._starting) < _MAX_NAMES:
+            self._starting.add((record.pid, handle[1]))
+        elif _COMPLETE.search(record.message):
+            self._starting.discard((record.pid, handle[1]))
 
     def _add_setup(self, message: str) -> None:
         self._reasons.update(fallback_reasons(message))
@@ -118,6 +132,8 @@ class _HostLogBuilder:
             self._socket_interfaces = tuple(re.findall(r"\[\d+\]([\w.-]+):", message))
         elif virtual := _VIRTUAL_DEVICE.search(message):
             self._nic_names[int(virtual[1])] = virtual[2]
+        elif unable := _NO_GDR.search(message):
+            _count(self._unable_to_gdr, unable[1])
         elif provider := _PROVIDER.search(message):
             self._provider = provider[1]
         elif setting := _SETTING.match(message):
@@ -132,20 +148,22 @@ class _HostLogBuilder:
                 self._nic_names.setdefault(index, device)
 
     def build(self) -> HostLog:
-        nics = {self._nic_names.get(i, f"NIC{i}"): has_gdr for i, has_gdr in self._has_gdr.items()}
+        nics = {(self._nic_names.get(i, f"NIC{i}"), has_gdr) for i, has_gdr in self._connections}
         return HostLog(
             pids=frozenset(self.pids),
             world=self._world,
             ranks=frozenset(self._ranks),
             initialised=frozenset(rank for rank, is_done in self._ranks.items() if is_done),
+            has_unfinished_communicator=bool(self._starting),
             address=self._address,
             chosen=tuple(name for name, _ in self._chosen.most_common()),
             routes=tuple(name for name, _ in self._routes.most_common()),
             provider=self._provider,
             devices=tuple(self._devices),
             socket_interfaces=self._socket_interfaces,
-            nics_with_gdr=frozenset(nic for nic, has_gdr in nics.items() if has_gdr),
-            nics_used=frozenset(nics),
+            nics_with_gdr=frozenset(nic for nic, has_gdr in nics if has_gdr),
+            nics_without_gdr=frozenset(nic for nic, has_gdr in nics if not has_gdr),
+            nics_unable_to_gdr=frozenset(self._unable_to_gdr),
             features=frozenset(self._features),
             fallback_reasons=frozenset(self._reasons),
             settings=self._settings,

@@ -4,15 +4,23 @@ import re
 from dataclasses import replace
 
 from fabverify.model.text import excerpt
-from fabverify.nccl.runs import Problem
+from fabverify.nccl.runs import Complaint, Problem
 from fabverify.nccl.signatures import Signature, error_signature
 
 _MAX_UNKNOWN = 50
 _MAX_REPORTERS = 4096
-# A framework's own report of an NCCL error, such as PyTorch's.
+_RESULTS = (
+    "unhandled (?:cuda|system) error|internal error|invalid (?:argument|usage)|remote process"
+)
+# Errors that have no signature but end a job all the same, in NCCL's words or a framework's.
 _RAISED = re.compile(
     r"nccl(?:System|Internal|Remote|UnhandledCuda)Error|ncclInvalid(?:Usage|Argument)"
-    r"|NCCL [Ee]rror|NCCL communicator was aborted|Got completion (?:from|with)"
+    rf"|NCCL [Ee]rror(?: in: | \d+: |.{{0,120}}(?:{_RESULTS}))|Error: NCCL "
+    r"|NCCL communicator was aborted|Got completion (?:from|with)|(?:Cuda|HIP) failure ['\d]"
+    r"|watchdog thread terminated with exception|Dist(?:Backend|Network|Store)Error: "
+)
+_PEER = re.compile(
+    r"(?:peer|[Cc]onnect to) ([\w.:%-]{1,80})<\d+>|detected : rank (\d{1,7}) version"
 )
 _DIGITS = re.compile(r"0x[0-9a-f]+|\d+")
 
@@ -21,12 +29,14 @@ class Problems:
     def __init__(self) -> None:
         self._first: dict[str, Problem] = {}
         self._reporters: dict[str, dict[str, None]] = {}
+        self._complaints: dict[str, dict[Complaint, None]] = {}
 
     def __bool__(self) -> bool:
         return bool(self._first)
 
     def add_warning(self, message: str, host: str | None, location: str = "") -> None:
-        self._add(message, host, error_signature(location + message), is_fatal=False)
+        is_fatal = _RAISED.search(message) is not None
+        self._add(message, host, error_signature(location + message), is_fatal=is_fatal)
 
     def add_test_failure(self, message: str, host: str | None) -> None:
         self._add(message, host, error_signature(message), from_benchmark=True)
@@ -54,14 +64,19 @@ class Problems:
                 return
             is_fatal = signature.fatal if signature else is_fatal
             self._first[kind] = Problem(_quoted(text, signature), (), signature, is_fatal)
-            self._reporters[kind] = {}
+            self._reporters[kind], self._complaints[kind] = {}, {}
         if from_benchmark:
             self._first[kind] = replace(self._first[kind], from_benchmark=True)
         if host and len(self._reporters[kind]) < _MAX_REPORTERS:
             self._reporters[kind][host] = None
+        if (peer := _PEER.search(text)) and len(self._complaints[kind]) < _MAX_REPORTERS:
+            self._complaints[kind][host, peer[1] or int(peer[2])] = None
 
     def build(self) -> tuple[Problem, ...]:
-        return tuple(replace(p, hosts=tuple(self._reporters[k])) for k, p in self._first.items())
+        return tuple(
+            replace(first, hosts=tuple(self._reporters[k]), complaints=tuple(self._complaints[k]))
+            for k, first in self._first.items()
+        )
 
 
 def _quoted(text: str, signature: Signature | None) -> str:

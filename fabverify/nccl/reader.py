@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from fabverify.nccl.collectives import collective_of
 from fabverify.nccl.lines import Record, clean, split_host, split_record
@@ -9,6 +10,7 @@ from fabverify.nccl.messages import HostLogs
 from fabverify.nccl.problems import Problems
 from fabverify.nccl.runs import NcclRun, Rank
 from fabverify.nccl.signatures import error_signature
+from fabverify.nccl.sweep import REDUCED, Sweep, sweep_of
 from fabverify.nccl.table import Table, starts_row
 
 _MAX_RANKS = 1_000_000
@@ -22,8 +24,10 @@ _OPENING = re.compile(r"#\s*(?:(nThread)\s|[nr]ccl-tests version|Collective test
 _COLLECTIVE = re.compile(r"Collective test (?:starting|concluded): (\w+?)_perf")
 _COMMAND = re.compile(r"\b(all_reduce|all_gather|reduce_scatter|alltoall|sendrecv)_perf")
 _FAILED_CHECKS = re.compile(r"Out of bounds values\s*:\s*(\d{1,18})\s+(?:OK|FAILED)")
-_AVERAGE = re.compile(r"Avg bus bandwidth\s*:\s*(\d{1,18}(?:\.\d+)?(?:e[+-]\d\d)?)")
+_AVERAGE = re.compile(r"Avg bus bandwidth\s*:\s*(\d{1,18}(?:\.\d+)?(?:e[+-]\d\d)?) *(FAILED)?")
 _TEST_FAILURE = re.compile(r": Test (?:(?:NCCL|CUDA|HIP) failure|timeout)")
+# Part of nccl-tests' JSON may be among the text, and its environment must never be quoted.
+_ENVIRONMENT = re.compile(r'"env"\s*:\s*\[|"[A-Z_][A-Z\d_]*=')
 _LAUNCHER = re.compile(r"\b(?:prterun|mpirun|mpiexec|ORTE|PRTE)\b")
 
 
@@ -65,6 +69,8 @@ class _RunReader:
         self._table = Table()
         self._failed_checks: int | None = None
         self._average: float | None = None
+        self._is_below_own_floor = False
+        self._sweep: Sweep | None = None
         self._logs = HostLogs()
         self._problems = Problems()
         self._idle_shapes: set[str] = set()
@@ -72,7 +78,7 @@ class _RunReader:
     @property
     def has_content(self) -> bool:
         has_error = self._names_nccl_or_launcher and bool(self._problems)
-        return self._is_benchmark or bool(self._logs) or has_error
+        return self._is_benchmark or bool(self._logs) or has_error or bool(self._table.rows())
 
     def can_skip(self, line: str) -> bool:
         """A training job repeats a few lines with new figures; one search of each will do."""
@@ -81,7 +87,7 @@ class _RunReader:
         return line.rstrip("\n").translate(_ZEROED) in self._idle_shapes
 
     def split(self, line: str) -> tuple[str, Record | None]:
-        return split_record(line, self._hosts, in_row=self._table.is_in_row)
+        return split_record(line, self._hosts)
 
     def is_over_at(self, text: str, record: Record | None) -> bool:
         """Whether this line is the first of another run."""
@@ -103,23 +109,20 @@ class _RunReader:
                 self._names_nccl_or_launcher = True
                 self._problems.add_warning(record.message, record.host, record.location)
             if text and not self._add_comment(text):
-                self._add_to_table(text, ends_line=False)
+                self._table.add(text, ends_line=False)
         elif failure := _TEST_FAILURE.search(text):
-            before, host = split_host(text[: failure.start()], self._hosts, in_row=True)
+            before, host = split_host(text[: failure.start()], self._hosts)
             self._is_benchmark = self._has_failed = True
-            self._add_to_table(before, ends_line=True)
+            self._table.add(before, ends_line=True)
             self._problems.add_test_failure(text[failure.start() + 2 :], host)
-        elif not self._add_comment(text) and not self._add_to_table(text, ends_line=True):
-            self._add_other(text)
+        elif not self._add_comment(text) and (rest := self._table.add(text, ends_line=True)):
+            self._add_other(rest, is_whole_line=rest == text)
 
-    def _add_to_table(self, text: str, *, ends_line: bool) -> bool:
-        is_table = self._table.add(text, ends_line=ends_line)
-        self._is_benchmark |= is_table
-        return is_table
-
-    def _add_other(self, text: str) -> None:
+    def _add_other(self, text: str, *, is_whole_line: bool) -> None:
+        if '"' in text and (environment := _ENVIRONMENT.search(text)):
+            text, is_whole_line = text[: environment.start()], False
         is_problem = self._problems.add_line(text, error_signature(text))
-        if not is_problem and len(self._idle_shapes) < _MAX_IDLE_SHAPES:
+        if is_whole_line and not is_problem and len(self._idle_shapes) < _MAX_IDLE_SHAPES:
             self._idle_shapes.add(text.translate(_ZEROED))
         if not self._names_nccl_or_launcher:
             self._names_nccl_or_launcher = "NCCL" in text or bool(_LAUNCHER.search(text))
@@ -134,6 +137,9 @@ class _RunReader:
             self._collective = name[1]
         elif opening := _OPENING.search(text):
             self._headers += bool(opening[1])
+            self._sweep = sweep_of(text) or self._sweep
+        elif self._sweep and (reduced := REDUCED.search(text)):
+            self._sweep = replace(self._sweep, limit=int(reduced[1]))
         elif rank := _RANK.search(text):
             self._add_rank(rank)
         elif "algbw" in text and "busbw" in text and "size" in text:
@@ -143,6 +149,7 @@ class _RunReader:
             self._failed_checks = (self._failed_checks or 0) + int(checks[1])
         elif average := _AVERAGE.search(text):
             self._average = float(average[1])
+            self._is_below_own_floor |= bool(average[2])
             self._footers += 1
         else:
             return False
@@ -162,7 +169,7 @@ class _RunReader:
         rows, shape = self._table.rows(), self._table.shape
         first_ranks = sum(rank.number == 0 for rank in self._ranks)
         return NcclRun(
-            is_benchmark=self._is_benchmark,
+            is_benchmark=self._is_benchmark or bool(rows),
             collective=self._collective
             or (collective_of(shape) if shape else None)
             or self._command,
@@ -170,8 +177,11 @@ class _RunReader:
             ranks=tuple(self._ranks),
             rows=rows,
             stopped_at=self._table.stopped_at,
+            unread_rows=self._table.unread,
+            planned_size=self._sweep.last_size if self._sweep else None,
             failed_checks=self._failed_checks,
             avg_busbw=self._average,
+            is_below_own_floor=self._is_below_own_floor,
             logs=self._logs.build(self._hosts),
             problems=self._problems.build(),
         )

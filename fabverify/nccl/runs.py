@@ -9,6 +9,9 @@ from fabverify.model.benchmarks import Row
 from fabverify.nccl.host_log import HostLog
 from fabverify.nccl.signatures import Signature
 
+# A host that reported an error, and the peer that it named: an address, a name or a rank.
+Complaint = tuple[str | None, str | int]
+
 
 @dataclass(frozen=True, slots=True)
 class Rank:
@@ -29,6 +32,16 @@ class Problem:
     signature: Signature | None
     is_fatal: bool  # an unknown NCCL WARN is not: healthy jobs print them too
     from_benchmark: bool = False  # nccl-tests' own "Test ... failure"
+    complaints: tuple[Complaint, ...] = ()
+
+    @property
+    def precedence(self) -> int:
+        """A known cause, an unknown error, a known warning, a consequence, the bare outcome."""
+        if self.signature is None:
+            return 1
+        if self.signature.secondary:
+            return 4 if self.signature.outcome else 3
+        return 0 if self.is_fatal else 2
 
 
 @dataclass(frozen=True)
@@ -39,14 +52,25 @@ class NcclRun:
     ranks: tuple[Rank, ...] = ()
     rows: tuple[Row, ...] = ()
     stopped_at: int | None = None  # the size of a last row that was never completed
+    unread_rows: int = 0
+    planned_size: int | None = None  # of the last row, by the header
     failed_checks: int | None = None  # from the "Out of bounds values" line
     avg_busbw: float | None = None  # depends on the sweep, so it is never judged
+    is_below_own_floor: bool = False  # nccl-tests' verdict under NCCL_TESTS_MIN_BW
     logs: Mapping[str, HostLog] = field(default_factory=dict)
     problems: tuple[Problem, ...] = ()
 
     @property
     def finished(self) -> bool:
         return self.failed_checks is not None and self.avg_busbw is not None
+
+    @property
+    def falls_short(self) -> bool:
+        """Whether the last size is missing. Some collectives round it by 16 bytes for each rank."""
+        if not self.planned_size or self.collective == "alltoallv":  # its sizes are its own
+            return False
+        largest = max((row.size for row in self.rows), default=0)
+        return largest + 16 * (self.rank_count or 1024) < 0.99 * self.planned_size
 
     @property
     def has_wrong_values(self) -> bool:
@@ -98,7 +122,7 @@ class NcclRun:
 
     @property
     def socket_fallback(self) -> bool | None:
-        """Whether data between hosts went over TCP; None where the output cannot tell."""
+        """Whether data between hosts went, or was to go, over TCP; None if that is not shown."""
         on_tcp = [log for log in self.logs.values() if log.carrier == "tcp"]
         if self.spans_hosts is False or (self.network and not on_tcp):
             return False
@@ -106,17 +130,25 @@ class NcclRun:
             return True
         if not (on_tcp and self.spans_hosts):
             return None
-        if any(log.cross_node_nvlink for log in on_tcp):
-            return False
-        return True if self.rows else None
+        return not all(log.cross_node_nvlink for log in on_tcp)
+
+    @cached_property
+    def telling_problems(self) -> tuple[Problem, ...]:
+        """The most telling first. Unknown warnings are left out, as healthy jobs print them too."""
+        has_started = bool(self.rows) or any(log.initialised for log in self.logs.values())
+
+        def tells(problem: Problem) -> bool:
+            if problem.signature is None:
+                return problem.is_fatal
+            # Once NCCL is up the launch has worked, and such a line is some other program's.
+            return not (has_started and problem.signature.blame == "launch" and not problem.hosts)
+
+        return tuple(sorted(filter(tells, self.problems), key=lambda problem: problem.precedence))
 
     @property
     def first_problem(self) -> Problem | None:
-        """The most telling one: a known cause, else an unknown error, else a mere consequence."""
+        return next(iter(self.telling_problems), None)
 
-        def rank(problem: Problem) -> int:
-            if problem.signature is None:
-                return 1
-            return 2 if problem.signature.secondary or not problem.is_fatal else 0
-
-        return min(self.problems, key=rank, default=None)
+    @property
+    def last_unknown_warning(self) -> Problem | None:
+        return next((p for p in reversed(self.problems) if not (p.signature or p.is_fatal)), None)

@@ -19,7 +19,9 @@ class Signature(Schema):
     remedy: Text
     blame: Literal["reporter", "peer", "either", "launch"] = "reporter"
     secondary: bool = False
+    outcome: bool = False
     fatal: bool = True
+    at_exit: bool = False
 
 
 class _Network(Schema):

@@ -1,43 +1,39 @@
-"""The table of nccl-tests and rccl-tests, in every layout since 2.0."""
+"""Puts a table's rows together from their pieces, and keeps count of those that it cannot."""
 
-import math
 import re
-from dataclasses import dataclass
 
-from fabverify.model.benchmarks import Placement, Row
+from fabverify.model.benchmarks import Row
+from fabverify.nccl.cells import (
+    CERTAIN_ROW_START,
+    GROUP,
+    ROW_START,
+    Layout,
+    Parsed,
+    parse_row,
+    split_cells,
+)
 from fabverify.nccl.collectives import RowShape
 from fabverify.nccl.lines import MAX_LINE
 
 MAX_ROWS = 20_000
 
-_TYPE = r"u?int\d\d?|half|float\d*|double|bfloat\d+|(?:f|fp|bf)8\w*"
-_ROW_START = re.compile(rf"(?<![\w.])\d{{1,18}}[ \t]+\d{{1,18}}[ \t]+(?:{_TYPE})(?=\s|$)")
-_FRAGMENT = re.compile(r"[-+\d.:eNA/*\s]*")
-_DATE = re.compile(r"\d{4}-\d\d-\d\d")
-_DEVIATION = re.compile(r"e-|^0e")
-
-
-@dataclass(frozen=True, slots=True)
-class _Layout:
-    """The defaults serve a table whose heading was cut off."""
-
-    group_width: int = 4
-    groups: int = 2
-    has_root: bool | None = None
-    has_redop: bool | None = None
-    counts_wrong: bool = True  # older tables show the largest deviation, and non-zero is normal
+_SIZE_AND_COUNT = re.compile(r"\s{0,20}\d{1,18}(?:\s{1,20}\d{0,18}\s{0,20})?")
+_END_OF_ROW = re.compile(r"(?: \d\S* +\d+\.\d+ +\d+\.\d+ +(?:N/A|\d+|\de[+-]\d\d) *){2}$")
+_END_WIDTH = 100
 
 
 class Table:
-    """Puts rows together from their pieces."""
-
     def __init__(self) -> None:
         self.shape: RowShape | None = None  # of the largest row
         self.stopped_at: int | None = None
-        self._layout = _Layout()
+        self.unread = 0  # rows that were begun, but whose figures are missing or make no sense
+        self._layout = Layout()
+        self._row_start = CERTAIN_ROW_START
         self._rows: list[Row] = []
         self._extremes: dict[str, Row] = {}
+        self._lead = ""  # the start of a row, too short yet to be known for one
         self._open = ""
+        self._is_disturbed = False  # other text has come since the last row
         self._prefix = re.compile("")
 
     def __bool__(self) -> bool:
@@ -45,52 +41,86 @@ class Table:
 
     @property
     def is_in_row(self) -> bool:
-        return bool(self._open)
+        return bool(self._open or self._lead)
 
     def add_heading(self, line: str) -> None:
         self.close_row()
-        names = line.split()
-        self._layout = _Layout(
-            group_width=8 if "i_min" in names else 4,
-            groups=names.count("busbw"),
-            has_root="root" in names,
-            has_redop="redop" in names,
-            counts_wrong="error" not in names,
-        )
+        self._layout, self._row_start = Layout.of(line), ROW_START
+        self._is_disturbed = False
+        self._learn_prefix(line.partition("#")[0])
 
-    def add(self, text: str, *, ends_line: bool) -> bool:
-        """Returns whether `text` was part of the table."""
-        if start := _ROW_START.search(text):
-            self.close_row()
-            # Whatever a launcher put before this piece, it will put before the others.
-            words = min(len(text[: start.start()].split()), 20)
-            self._prefix = re.compile(r"\s*\S+" * words)
-            self._open = text[start.start() :]
-        elif self._open and _FRAGMENT.fullmatch(piece := self._without_prefix(text)):
-            self._open = (self._open + piece)[:MAX_LINE]
-        else:
-            return False
-        if ends_line:
+    def add(self, text: str, *, ends_line: bool) -> str:
+        """Returns what is left of `text`, which is all of it if none belongs to the table."""
+        piece = self._without_prefix(text)
+        if self._lead and (start := self._row_start.search(self._lead + piece)):
+            rest = self._begin_row(start, is_pieced=True)
+        elif start := self._row_start.search(text):
+            self._learn_prefix(text[: start.start()])
+            rest = self._begin_row(start, is_pieced=False)
+        elif not self._open:
+            self._between_rows(piece, ends_line=ends_line)
+            return text
+        elif (rest := self._continue_row(piece)) and rest == piece:
+            return text
+        if ends_line and not rest:
             # A warning begins with a newline of its own, so an unfinished row may yet go on.
             self._open += " "
-            if len(_parse(self._open, self._layout)[0].placements) == self._layout.groups:
-                self.close_row()
-        return True
+            if len((parsed := self._parse()).row.placements) == self._layout.groups:
+                self._finish(parsed)
+        return rest
 
     def close_row(self) -> None:
-        if not self._open:
-            return
-        row, shape = _parse(self._open, self._layout)
-        self._open = ""
-        self.stopped_at = row.size if len(row.placements) < self._layout.groups else None
-        if row.placements:
-            self._keep(row)
-            if self.shape is None or row.size >= self.shape.size:
-                self.shape = shape
+        if self._open:
+            self._finish(self._parse())
 
     def rows(self) -> tuple[Row, ...]:
         self.close_row()
         return (*self._rows, *dict.fromkeys(self._extremes.values()))
+
+    def _begin_row(self, start: re.Match[str], *, is_pieced: bool) -> str:
+        self.close_row()
+        cells, rest = split_cells(start.string[start.end() :])
+        self._lead, self._open = "", start[0] + cells
+        self._is_disturbed |= is_pieced or bool(rest)
+        return rest
+
+    def _continue_row(self, piece: str) -> str:
+        self._is_disturbed |= bool(piece.strip())
+        cells, rest = split_cells(piece)
+        # Another program's line may begin with a number, but hardly with a whole group of them.
+        if rest and len(cells.split()) < GROUP:
+            return piece
+        self._open = (self._open + cells)[:MAX_LINE]
+        return rest
+
+    def _between_rows(self, piece: str, *, ends_line: bool) -> None:
+        if self._row_start is not ROW_START or not piece.strip() or "#" in piece:
+            return
+        self._is_disturbed = True
+        if not ends_line and _SIZE_AND_COUNT.fullmatch(self._lead + piece):
+            self._lead += piece
+        elif _END_OF_ROW.search(piece[-_END_WIDTH:]):  # whose beginning was lost
+            self._lead = ""
+            self.unread += 1
+
+    def _parse(self) -> Parsed:
+        return parse_row(self._open, self._layout, may_be_shifted=self._is_disturbed)
+
+    def _finish(self, parsed: Parsed) -> None:
+        row = parsed.row
+        is_short = len(row.placements) < self._layout.groups
+        # Some builds run only one of the placements that their heading lists.
+        self.unread += is_short and (self._is_disturbed or parsed.is_ragged or not row.placements)
+        self.stopped_at = row.size if is_short else None
+        self._open, self._is_disturbed = "", False
+        if row.placements:
+            self._keep(row)
+            if self.shape is None or row.size >= self.shape.size:
+                self.shape = parsed.shape
+
+    def _learn_prefix(self, prefix: str) -> None:
+        """Whatever a launcher put before one piece, it will put before the others."""
+        self._prefix = re.compile(r"\s*\S+" * min(len(prefix.split()), 20))
 
     def _without_prefix(self, text: str) -> str:
         prefix = self._prefix.match(text)
@@ -109,43 +139,4 @@ class Table:
 
 
 def starts_row(text: str) -> bool:
-    return _ROW_START.search(text) is not None
-
-
-def _parse(line: str, layout: _Layout) -> tuple[Row, RowShape]:
-    size, count, data_type, *cells = line.split()
-    if len(cells) >= 2 and _DATE.fullmatch(cells[-2]):
-        del cells[-2:]
-    # redop may be blank even where the heading lists it.
-    redop = cells.pop(0) if cells and cells[0].isalpha() else None
-    has_root = layout.has_root
-    if has_root is None:
-        has_root = cells[:1] == ["-1"] or len(cells) % layout.group_width == 1
-    root = cells.pop(0) if cells and has_root else None
-    starts = range(0, layout.groups * layout.group_width, layout.group_width)
-    groups = [cells[start : start + 4] for start in starts]
-    placements = tuple(filter(None, (_placement(group, layout) for group in groups)))
-    shape = RowShape(
-        size=int(size),
-        count=int(count),
-        data_type=data_type,
-        redop=redop,
-        root=root,
-        lists_redop=layout.has_redop,
-        checked=tuple(group[3] != "N/A" for group in groups if len(group) == 4),
-        bus_factor=placements[0].busbw / placements[0].algbw
-        if placements and placements[0].algbw
-        else 0,
-    )
-    return Row(int(size), placements), shape
-
-
-def _placement(cells: list[str], layout: _Layout) -> Placement | None:
-    try:
-        time_us, algbw, busbw, check = (cell.rstrip("*") for cell in cells)
-        is_count = layout.counts_wrong and check != "N/A" and not _DEVIATION.search(check)
-        figures = float(time_us), float(algbw), float(busbw)
-        wrong = float(check) if is_count else None
-    except ValueError:
-        return None
-    return Placement(*figures, wrong) if math.isfinite(sum(figures) + (wrong or 0)) else None
+    return CERTAIN_ROW_START.search(text) is not None

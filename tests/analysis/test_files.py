@@ -94,6 +94,27 @@ def test_exit_codes_and_junit_agree(tmp_path, text, arguments, code):
     assert Outcome(code, "", tmp_path).junit_is_green == (code == 0)
 
 
+@pytest.mark.parametrize("indent", [None, 2])
+def test_json_among_other_text(tmp_path, indent):
+    document = json.dumps(json.loads((LOGS / "two-host-json.json").read_text()), indent=indent)
+    (tmp_path / "log").write_text(f"Loading modules\n{document}\nn1: {document}\n{HEALTHY}")
+    assert [result.run.rank_count for result in judged(tmp_path / "log")] == [2, 2, 16]
+
+
+def test_an_environment_that_is_read_as_text_is_not_quoted(tmp_path):
+    entry = '0:   "NOTE=ncclSystemError", "WORD=must-not-be-kept",'
+    (tmp_path / "log").write_text(job(ending=[entry]))
+    assert "must-not-be-kept" not in repr(judged(tmp_path / "log"))
+
+
+@pytest.mark.parametrize(
+    ("old", "new"), [('"errors":[""]', '"errors":["odd"]'), ('"unchecked"', '"false"')]
+)
+def test_json_that_reports_a_failure(tmp_path, old, new):
+    (tmp_path / "log").write_text((LOGS / "two-host-json.json").read_text().replace(old, new))
+    assert judged(tmp_path / "log")[0].results[0].status == "fail"
+
+
 def test_the_environment_in_a_json_file_is_never_kept(tmp_path):
     arguments = (LOGS / "two-host-json.json", "--json", "--junit", tmp_path / "junit.xml")
     done = fabverify("analyze", *arguments)

@@ -94,7 +94,7 @@ FAILURES = [
     ("Error: failed to extend /dev/shm/nccl-x to 9637892 bytes", "/dev/shm", "n2"),
     ("nvmlInit_v2() failed: Driver/library version mismatch", "driver does not match", "n2"),
     ("socketProgress: Connection closed by remote peer n3.example.org<4711>", "ended first", "n3"),
-    ("Something entirely new", "no known kind (n2: Something entirely new)", "n2"),
+    (COMPLETION + "error 9, opcode 0", "no known kind (n2: NET/IB: Got completion", "n2"),
 ]
 
 

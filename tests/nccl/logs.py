@@ -34,8 +34,10 @@ def row(size, busbw):
 def job(hosts=2, sweep=None, gpu="NVIDIA H100 80GB HBM3", ending=FOOTER, **per_host):
     """`per_host` maps a host (n1, n2, ...) to the arguments of its `host_log`."""
     names = [f"n{number + 1}" for number in range(hosts)]
+    healthy = 470 if hosts <= 2 else 362
+    sweep = {MIB: 9, 256 * MIB: 300, 2 * GIB: healthy, 8 * GIB: healthy} if sweep is None else sweep
     lines = [
-        "# nThread 1 nGpus 8 minBytes 8 maxBytes 8589934592 step: 2(factor)",
+        f"# nThread 1 nGpus 8 minBytes 8 maxBytes {max(sweep, default=8 * GIB)} step: 2(factor)",
         "# Using devices",
     ]
     for rank in range(8 * hosts):
@@ -43,6 +45,4 @@ def job(hosts=2, sweep=None, gpu="NVIDIA H100 80GB HBM3", ending=FOOTER, **per_h
         lines.append(f"#  Rank {rank:2} Group  0 Pid    100 on {place} {gpu}")
     for number, name in enumerate(names):
         lines += host_log(name, number, hosts, **per_host.get(name, {}))
-    healthy = 470 if hosts <= 2 else 362
-    sweep = {MIB: 9, 256 * MIB: 300, 2 * GIB: healthy, 8 * GIB: healthy} if sweep is None else sweep
     return "\n".join([*lines, HEADING, *(row(*entry) for entry in sweep.items()), *ending]) + "\n"

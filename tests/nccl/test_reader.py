@@ -110,6 +110,11 @@ def test_a_host_whose_name_starts_with_a_digit_is_told_from_the_figure_before_it
     assert (list(only(text).logs), only(text).rows[0].busbw) == (["1a"], 470)
 
 
+@pytest.mark.parametrize("indent", ["  ", "03:04:05  "])
+def test_an_indented_host_keeps_its_leading_digit(indent):
+    assert list(only(indent + info("4u8g-a", "Using network IB")).logs) == ["4u8g-a"]
+
+
 def test_spliced_records_invent_no_host_and_no_network():
     lines = [info("node-a", "Using network IB")] * 20
     lines += [info("node-a", "Using network Sock") + info("node-a", "x")]
@@ -136,7 +141,10 @@ def test_an_endless_sweep_keeps_the_rows_that_matter(monkeypatch):
     ]
 
 
-@pytest.mark.parametrize("text", ["", "hello NCCL", "1 2 3 4", "Permission denied (publickey)."])
+@pytest.mark.parametrize(
+    "text",
+    ["", "I got an NCCL error, help!", "1 2 3 4", "7 8 float32", "Permission denied (publickey)."],
+)
 def test_other_text_holds_no_run(text):
     assert runs(text) == []
 
