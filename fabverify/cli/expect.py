@@ -65,7 +65,7 @@ def expect(
     try:
         answer = estimate(hardware, _bytes(size), busbw, compute_ms)
     except NoRangeError as lack:
-        cause = f"{lack}; give --gpu and, for several nodes, --nics (such as 8x400)"
+        cause = f"{lack}; give --gpu, two or more of them, and for several nodes --nics (as 8x400)"
         raise InputError(Origin("not judged"), cause) from None
     echo(json.dumps(plain(answer), indent=2) if as_json else "\n".join(_lines(answer)))
 

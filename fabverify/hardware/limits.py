@@ -55,7 +55,7 @@ def inside_limit(setup: Setup) -> Limit:
     if setup.nodes_per_domain > 1 and setup.domains > 1:
         slowdown = 1 + _COST_OF_DOMAIN * (setup.domains - 1)
         typical /= slowdown
-        words.append(f"Joining {setup.domains} NVLink domains takes {slowdown:.3g} times as long.")
+        words.append(f"Joining {setup.domains} NVLink domains takes {slowdown:.4g} times as long.")
     return Limit(name, ceiling, typical, tuple(words))
 
 

@@ -183,7 +183,7 @@ ecc:
   remedy: Drain the node, read its Xids in dmesg, and reset the GPU; replace it if that recurs.
 
 out-of-memory:
-  match: "(Cuda|CUDA) failure .{0,40}'out of memory'|OutOfMemoryError: |CUDA (error: )?out of memory"
+  match: "(Cuda|CUDA) failure .{0,40}'out of memory'|OutOfMemoryError: |Error: CUDA (error: )?out of memory"
   cause: a GPU is out of memory
   remedy: Look for another process on it with nvidia-smi, or lower the largest size or batch.
 
@@ -261,7 +261,7 @@ cancelled:
   at_exit: true
 
 process-failed:
-  match: 'ChildFailedError|tasks? [\d,-]+: Exited with exit code|processes exited with non-zero status'
+  match: 'ChildFailedError[:(]|tasks? [\d,-]+: Exited with exit code|processes exited with non-zero status'
   cause: a process of the job ended with an error
   remedy: Read that process's own output, above this line, for its first error or traceback.
   secondary: true

@@ -69,13 +69,14 @@ def _run(document: Any) -> NcclRun:
     average = document.get("average_bus_bandwidth") or document.get("average_bus_bandwidith") or {}
     checks = document.get("out_of_bounds")
     binary = re.search(r"(\w+?)_perf", "".join(document["args"][:1]).rpartition("/")[2])
-    rows = (Row(int(entry["size"]), _placements(entry)) for entry in document["results"])
+    rows = [Row(int(entry["size"]), _placements(entry)) for entry in document["results"]]
     return NcclRun(
         is_benchmark=True,
         collective=binary[1] if binary else None,
         jobs=1,
         ranks=ranks,
         rows=tuple(row for row in rows if row.placements),
+        unread_rows=sum(not row.placements for row in rows),
         failed_checks=int(checks["count"]) if checks else None,
         avg_busbw=_number(average.get("bandwidth", average.get("bandwidith"))),
         is_below_own_floor=average.get("okay") in ("false", False),

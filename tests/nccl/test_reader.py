@@ -158,6 +158,13 @@ def test_json(spelling):
     assert "must-not-be-kept" not in repr(run)
 
 
+def test_a_json_row_without_figures_is_not_dropped_in_silence():
+    document = json.loads(REAL_JSON)
+    for placement in ("in_place", "out_of_place"):
+        document["results"][-1][placement]["bus_bw"] = "nan"
+    assert judge_run(read_json_run(json.dumps(document))).status == "error"
+
+
 def test_json_lists_one_device_for_each_process():
     document = json.loads(REAL_JSON)
     document["config"]["ngpus"] = 8
