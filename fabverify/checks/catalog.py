@@ -102,6 +102,8 @@ def all_checks() -> tuple[Check, ...]:
 
 def _plugged_in() -> Iterator[Check]:
     """A plugin that cannot be loaded is an error, or its checks would go quietly unrun."""
+    ids: set[str] = set()
+    probes = {probe.name: probe for check in CHECKS for probe in check.probes}
     for point in sorted(entry_points(group=ENTRY_POINTS), key=lambda point: point.name):
         origin = Origin(f"entry point {point.name} in {ENTRY_POINTS}")
         try:
@@ -111,6 +113,13 @@ def _plugged_in() -> Iterator[Check]:
         if not isinstance(loaded, Check) or not loaded.id.startswith(SITE):
             cause = f"{point.value} must be made by @check, with an id that starts with {SITE!r}"
             raise InputError(origin, cause)
+        if loaded.id in ids:
+            raise InputError(origin, f"another check is also named {loaded.id}")
+        ids.add(loaded.id)
+        for probe in loaded.probes:
+            # Replies are filed by name, so one check would be judged on the other's.
+            if probes.setdefault(probe.name, probe) is not probe:
+                raise InputError(origin, f"another probe is also named {probe.name}")
         yield loaded
 
 

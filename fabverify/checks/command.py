@@ -1,15 +1,22 @@
 """Makes a check of a playbook's `command` task."""
 
+import re
 import shlex
 from collections.abc import Iterator
 
 from fabverify.checks.check import Check, Subject
 from fabverify.facts.job_shell import probe_as_job
-from fabverify.facts.probe import NOT_FOUND, Probe, number_in, succeeded
+from fabverify.facts.probe import NOT_FOUND, Probe, succeeded
 from fabverify.model.results import Finding, Status
 from fabverify.model.text import excerpt
 from fabverify.playbook.modules import Command
 from fabverify.remote.script import Reply
+
+_CANNOT_RUN = (126, NOT_FOUND)
+# Not the start of 1,500 or 0x1F or 5.15.0, each of which would be judged as another number.
+_NUMBER = re.compile(
+    r"\s*([-+]?(?:\d{1,20}(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d{1,2})?)(?![.,]?\d|[eE][-+]?\d|x[\da-fA-F])"
+)
 
 
 def command_check(check_id: str, command: Command, *, as_root: bool) -> Check:
@@ -39,18 +46,20 @@ def _judge(command: Command, reply: Reply) -> Finding:
     said = excerpt(reply.output) or "no output"
     remedy = command.remedy or "Run the task's command on the node by hand."
     if reply.status != command.rc:
-        status: Status = "error" if reply.status == NOT_FOUND else "fail"
+        status: Status = "error" if reply.status in _CANNOT_RUN else "fail"
         return Finding(status, f"exit status {reply.status}, expected {command.rc}: {said}", remedy)
     figure = reply.output
     if command.pattern:
         if not (match := command.pattern.search(reply.output)):
             message = f"the output does not match {command.pattern.pattern!r}: {said}"
             return Finding("fail", message, remedy)
-        figure = match[1] if match.groups() else match[0]
+        figure = (match[1] or "") if match.groups() else match[0]
     if command.min is None and command.max is None:
         return Finding("pass", said)
-    if (value := number_in(figure)) is None:
-        return Finding("error", f"the output has no number: {said}", remedy)
+    if not (number := _NUMBER.match(figure)):
+        message = f"{excerpt(figure)!r} does not start with a plain number"
+        return Finding("error", message, "Pick the number out with a group in `pattern`.")
+    value = float(number[1])
     message, is_right = " ".join(filter(None, (f"{value:g}", command.unit))), True
     if command.min is not None and value < command.min:
         message, is_right = f"{message}, expected at least {command.min:g}", False

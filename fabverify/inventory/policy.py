@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from fabverify.documents.schema import Band, Count, Names, Positive, Schema, Text, as_text
+from fabverify.documents.schema import Band, Count, Positive, Schema, Text, as_text
 from fabverify.model.hostlist import unfold
 
 Severity = Literal["fail", "warn"]
@@ -72,9 +72,12 @@ def _day(value: object) -> date:
         raise ValueError(f"{value} is not a date; write one like 2027-03-31") from None
 
 
-def _hosts(value: object) -> object:
-    written = value if isinstance(value, list) else [value]
-    return [host for folded in written for host in unfold(as_text(folded))]
+def _hosts(value: object) -> frozenset[str]:
+    """No host at all would read as every host, so a slip must not come to that."""
+    written = [as_text(each) for each in (value if isinstance(value, list) else [value])]
+    if not written or any(set(folded) & set("*?") for folded in written):
+        raise ValueError("list hosts, as in gpu[001-004], or leave it out to mean all")
+    return frozenset(host for folded in written for host in unfold(folded))
 
 
 Checks = Annotated[CheckSettings, BeforeValidator(_gather_severities)]
@@ -85,7 +88,7 @@ class Waiver(Schema):
 
     check: Text
     stage: Text | None = None
-    host: Annotated[Names, BeforeValidator(_hosts)] = ()
+    host: Annotated[frozenset[str], BeforeValidator(_hosts)] = frozenset()
     item: Text | None = None
     reason: Annotated[Text, AfterValidator(str.strip), Field(min_length=1)]
     expires: Annotated[date, BeforeValidator(_day)]  # the last day on which it holds

@@ -4,11 +4,14 @@ import json
 import os
 import re
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import yaml
 
-from fabverify.checks.catalog import reference
+from fabverify.checks.catalog import all_checks, reference
+from fabverify.checks.check import Check
+from fabverify.facts.probe import Probe
 from fabverify.model.errors import InputError
 from fabverify.runner.options import RunOptions
 from fabverify.runner.plan import make_plan
@@ -74,6 +77,8 @@ def test_severities_go_both_ways(inventory, tmp_path):
         ("checks: {dcgm.diag: {severity: warn, level: 9}}", "level"),
         ("waivers: [{check: gpu.xd, reason: r, expires: 2030-01-01}]", "did you mean gpu.xid"),
         ("waivers: [{check: gpu.xid, expires: 2030-01-01}]", "reason: must be set"),
+        ("waivers: [{check: gpu.xid, host: [], reason: r, expires: 2030-01-01}]", "list hosts"),
+        ("waivers: [{check: gpu.xid, host: gpu*, reason: r, expires: 2030-01-01}]", "list hosts"),
         ("waivers: [{check: gpu.xid, reason: r}]", "expires: must be set"),
         ("waivers: [{check: gpu.xid, reason: r, expires: soon}]", "not a date"),
     ],
@@ -97,6 +102,8 @@ COMMANDS = """
         {id: site.range, cmd: "echo fan 2 900 rpm", pattern: '(\\d+) rpm', min: 1000, unit: rpm}
     - command: {id: site.in-range, cmd: echo 5, min: 1, max: 9}
     - command: {id: site.no-number, cmd: echo N/A, max: 9}
+    - command: {id: site.thousands, cmd: "echo 1,500", max: 9}
+    - command: {id: site.exponent, cmd: echo 2e3, max: 9}
     - command: {id: site.job, cmd: 'echo "$NCCL_SOCKET_IFNAME"', pattern: bond0, as_job: true}
 """
 
@@ -108,8 +115,8 @@ def test_commands(inventory, tmp_path):
     results = {r["check"][5:]: r for r in done.results() if r["check"].startswith("site.")}
     assert {name: result["status"] for name, result in results.items()} == {
         **dict.fromkeys(("it-works", "rc", "in-range", "job"), "pass"),
-        **dict.fromkeys(("it-works-2", "text", "range"), "fail"),
-        **dict.fromkeys(("absent", "slow", "no-number"), "error"),
+        **dict.fromkeys(("it-works-2", "text", "range", "exponent"), "fail"),
+        **dict.fromkeys(("absent", "slow", "no-number", "thousands"), "error"),
     }
     assert results["range"]["message"] == "900 rpm, expected at least 1000"
     assert "fan 2" in (done.folder / results["range"]["evidence"]).read_text()
@@ -140,6 +147,21 @@ def test_the_plugin_in_the_manual_runs_in_a_built_in_playbook(inventory, tmp_pat
 def test_a_broken_plugin_is_bad_input(tmp_path):
     listed = fabverify("checks", env=install_plugin(tmp_path, "scratch = 1"))
     assert (listed.code, "entry point scratch" in listed.text) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("second", "message"),
+    [(("site.a", "two"), "check is also named site.a"), (("site.b", "one"), "probe is also named")],
+)
+def test_plugins_may_not_share_a_name(monkeypatch, second, message):
+    def point(check_id, probe):
+        made = Check(check_id, list, probes=(Probe(probe, "", str, str),))
+        return SimpleNamespace(name=check_id, load=lambda: made)
+
+    points = [point("site.a", "one"), point(*second)]
+    monkeypatch.setattr("fabverify.checks.catalog.entry_points", lambda group: points)
+    with pytest.raises(InputError, match=message):
+        all_checks.__wrapped__()
 
 
 def test_every_check_is_described_and_the_reference_is_current():
