@@ -4,38 +4,68 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
+from fabverify.checks.figures import adapters
+from fabverify.facts.gpu import GpuReport
 from fabverify.facts.node import NodeFacts
 from fabverify.facts.pci import PciDevice
 from fabverify.facts.probe import known
 from fabverify.facts.rdma import RdmaDevice
 from fabverify.model.benchmarks import Fabric
 
+_FEWEST_RAILS = 4  # with fewer GPUs, having as many NICs of a kind may be chance
+_DEAD_WORTH = 0.4  # of its adapter's rate: less than a live link of the generation before
+
 
 @dataclass(frozen=True, slots=True)
 class Candidates:
     nics: tuple[RdmaDevice, ...]
-    are_near_gpus: bool  # if not, they are no more than the node's fastest kind
+    are_near_gpus: bool
+    match_gpus: bool = False  # there is a card for every GPU
+
+    @property
+    def are_certain(self) -> bool:
+        """If not, they are no more than the node's fastest kind."""
+        return self.are_near_gpus or self.match_gpus
 
 
 def candidates_of(facts: NodeFacts, fabric: Fabric | None) -> Candidates:
     """The kind of adapter that shares PCIe switches with the most GPUs, links up or not.
 
-    Virtual machines and Grace systems show no such switches; there it is the fastest kind.
+    Virtual machines and Grace systems show no such switches. There it is the kind that has a card
+    for every GPU, or else the fastest.
     """
     devices, pci = known(facts.rdma) or (), known(facts.pci) or {}
     devices = tuple(device for device in devices if fabric and device.fabric == fabric) or devices
+    devices = _own_functions(devices, pci)
+    listed = {gpu.pci for gpu in (known(facts.gpus) or GpuReport(None)).gpus}
     gpus = [device for device in pci.values() if device.is_gpu]
+    if facts.is_container and listed:  # which is shown the whole bus, and given part of it
+        gpus = [gpu for gpu in gpus if gpu.address in listed]
+    near = {
+        nic.name: {gpu.address for gpu in gpus if nic.pci in pci and gpu.is_near(pci[nic.pci])}
+        for nic in devices
+        if nic.pci
+    }
 
-    def gpus_near(nics: Iterable[RdmaDevice]) -> int:
-        places = [pci[nic.pci] for nic in nics if nic.pci and nic.pci in pci]
-        return sum(any(map(gpu.is_near, places)) for gpu in gpus)
+    def served(nics: Iterable[RdmaDevice]) -> set[str]:
+        return {gpu for nic in nics for gpu in near.get(nic.name, ())}
 
-    near_kinds = _kinds(device for device in devices if gpus_near([device]))
-    best = max(near_kinds, key=lambda k: (gpus_near(k), _pcie_gbps(k, pci), len(k)), default=[])
-    if best and 2 * gpus_near(best) >= len(gpus):
-        return Candidates(_without_spare_ports(best), are_near_gpus=True)
-    fastest = max(_kinds(devices), key=lambda kind: (top_rate(kind), len(kind)), default=[])
-    return Candidates(_without_spare_ports(fastest), are_near_gpus=False)
+    near_kinds = _kinds(device for device in devices if served([device]))
+    best = max(near_kinds, key=lambda k: (len(served(k)), _pcie_gbps(k, pci), len(k)), default=[])
+    # A replacement card can have another board id. It is the same design, beside a GPU with none.
+    for kind in near_kinds:
+        if _design(kind) == _design(best):
+            best = best + [nic for nic in kind if served([nic]) - served(best)]
+    if best and 2 * len(served(best)) >= len(gpus):
+        in_order = [device for device in devices if device in best]
+        return Candidates(_without_spare_ports(in_order), are_near_gpus=True)
+    gpu_count = max(len(listed), len(gpus))
+
+    def match_gpus(kind: Iterable[RdmaDevice]) -> bool:
+        return len({nic.card for nic in kind}) >= gpu_count >= _FEWEST_RAILS
+
+    best = max(_kinds(devices), key=lambda k: (match_gpus(k), _likely_rate(k), len(k)), default=[])
+    return Candidates(_without_spare_ports(best), are_near_gpus=False, match_gpus=match_gpus(best))
 
 
 def top_rate(devices: Iterable[RdmaDevice]) -> float:
@@ -48,6 +78,33 @@ def _kinds(devices: Iterable[RdmaDevice]) -> list[list[RdmaDevice]]:
     for device in devices:
         kinds[device.board or device.fabric].append(device)
     return list(kinds.values())
+
+
+def _design(kind: Sequence[RdmaDevice]) -> tuple[object, ...]:
+    """The chip, the fabric and the ports on a card."""
+    return kind[0].chip or kind[0].board, kind[0].fabric, len(kind) / len({n.card for n in kind})
+
+
+def _likely_rate(kind: Sequence[RdmaDevice]) -> float:
+    """Dead links must not hand the role to a management NIC, nor an unused card take it."""
+    linked = (nic.port for nic in kind if nic.port.active or nic.port.physical_state == "LinkUp")
+    adapter = adapters().get(kind[0].chip or "")
+    unlinked = adapter.gbps.get(kind[0].fabric or "", 0) * _DEAD_WORTH if adapter else 0
+    return max((port.rate_gbps or 0 for port in linked), default=unlinked)
+
+
+def _own_functions(
+    nics: Sequence[RdmaDevice], pci: Mapping[str, PciDevice]
+) -> tuple[RdmaDevice, ...]:
+    """With SR-IOV, sysfs shows a host its pods' virtual functions, and a pod all the others."""
+    addresses = {address for address, device in pci.items() if device.is_virtual_function}
+    virtual = [nic for nic in nics if nic.pci in addresses]
+    boards = {nic.board for nic in virtual}
+    parents = [nic for nic in nics if nic.board in boards and nic not in virtual]
+    given = [nic for nic in virtual if nic.access == "usable"]
+    is_pod = given and not any(nic.access == "usable" for nic in parents)
+    foreign = [nic for nic in (*parents, *virtual) if nic not in given] if is_pod else virtual
+    return tuple(nic for nic in nics if not parents or nic not in foreign)
 
 
 def _pcie_gbps(nics: Iterable[RdmaDevice], pci: Mapping[str, PciDevice]) -> float:

@@ -8,9 +8,9 @@ from typing import Any
 from fabverify.checks.expectations import Expectations
 from fabverify.facts.limits import Limit
 from fabverify.facts.node import NodeFacts, parse_fact
-from fabverify.facts.probe import Fact, MissingEvidenceError, Probe, Unknown, need
+from fabverify.facts.probe import Fact, MissingEvidenceError, Probe, Unknown, lacking, need, shown
 from fabverify.inventory.settings import Settings
-from fabverify.model.results import PREFLIGHT, Finding, skipped
+from fabverify.model.results import PREFLIGHT, WORST_FIRST, Finding, skipped
 from fabverify.remote.script import Reply
 
 
@@ -28,6 +28,12 @@ class Subject:
     def read(self, probe: Probe[Fact]) -> Fact:
         """What one of the check's own probes has just found."""
         return need(parse_fact(probe, self.replies))
+
+    def exposed(self, value: Fact | None, what: str) -> Fact:
+        """A value that healthy bare metal always has, but a guest or a container may lack."""
+        if value is None and self.facts.is_bare_metal:
+            raise lacking(what)
+        return shown(value, what)
 
 
 Judge = Callable[[Subject], Iterable[Finding]]
@@ -52,13 +58,20 @@ class Check:
         """Never empty and never raising, so that no node passes by silence."""
         findings: list[Finding] = []
         try:
-            findings.extend(self.judge(node))
+            findings.extend(map(_well_formed, self.judge(node)))
         except MissingEvidenceError as error:
             findings.append(finding_of(error.fact))
         except Exception as error:  # one check's bug costs that check and no more
             remedy = "This is a bug in the check. Please report it with the evidence."
             findings.append(Finding("error", f"the check crashed: {error!r}", remedy))
         return findings or [Finding("error", "the check found nothing to judge")]
+
+
+def _well_formed(finding: object) -> Finding:
+    """A site's check may yield anything."""
+    if not isinstance(finding, Finding) or finding.status not in WORST_FIRST:
+        raise TypeError(f"it must yield a Finding with a status among {', '.join(WORST_FIRST)}")
+    return finding
 
 
 def check(

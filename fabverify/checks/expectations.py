@@ -77,7 +77,7 @@ class _Seen:
     nic_gbps: float | None = None
     active_nics: tuple[str, ...] = ()
     candidates: tuple[str, ...] = ()
-    nics_are_near_gpus: bool = False
+    candidates_are_certain: bool = False
     traits: tuple[Trait, ...] = ()
 
 
@@ -94,7 +94,7 @@ def expectations_of(
     expectations = {}
     for names in alike.values():
         usual = _usual([own[name] for name in names])
-        peers = Peers(votes_of(own[name].traits for name in names), holders, clock)
+        peers = Peers(votes_of(own[name].traits for name in names), holders, clock, len(names))
         for name in names:
             expectations[name] = _expect(*nodes[name], own[name], usual, peers, in_play == 1)
     return expectations
@@ -161,7 +161,7 @@ def _compute_nics(
         is_short = len(nics.value) < platform.nic_count
         return Expected(nics.value + others, "profile") if is_short else nics, ()
     # With no peers to ask, a few dead links beside their GPUs are faults. Half may be a design.
-    if own.nics_are_near_gpus and not nics.source and len(others) < len(nics.value):
+    if own.candidates_are_certain and not nics.source and len(others) < len(nics.value):
         is_spare = len(nics.value) == own.gpu_count
         return nics if is_spare else Expected(own.candidates, None), ()
     return nics, () if len(nics.value) == own.gpu_count and nics.source else others
@@ -190,7 +190,7 @@ def _seen_on(settings: Settings, facts: NodeFacts) -> _Seen:
         nic_gbps=top_rate(nics),
         active_nics=active,
         candidates=tuple(device.name for device in nics),
-        nics_are_near_gpus=candidates.are_near_gpus,
+        candidates_are_certain=candidates.are_certain,
         traits=(*traits_of(facts, nics), *rates, ("compute NIC count", str(len(nics)))),
     )
 

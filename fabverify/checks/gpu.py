@@ -1,14 +1,15 @@
 """GPUs and their driver."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from fabverify.checks.check import Subject, check
+from fabverify.checks.figures import nvlink_shape
 from fabverify.checks.peers import NOTHING_TO_COMPARE
 from fabverify.checks.traits import cuda_trait
 from fabverify.facts.gpu import Gpu, GpuReport
-from fabverify.facts.probe import absent, known, need, shown
+from fabverify.facts.probe import Fact, absent, known, lacking, need, shown
 from fabverify.hardware.profiles import profile_of
-from fabverify.model.results import Finding, skipped
+from fabverify.model.results import Finding, Status, skipped
 from fabverify.model.text import counted
 
 SMI = "`nvidia-smi -q -x`"
@@ -19,6 +20,7 @@ _START_GPU = (
     "Look for RmInitAdapter or an Xid in dmesg, and power-cycle the node. If the login is meant "
     "to see only some GPUs, declare fabverify_gpu_count."
 )
+_BASEBOARD_SIZES = (1, 2, 4, 8, 16)  # whole, or as clouds divide them
 _INSTALL = "Install the wanted driver and reboot, or set fabverify_driver_version."
 _RELOAD = "Reboot, or reload the nvidia modules, so that the kernel module matches the library."
 _LOAD = "Load it (`modprobe nvidia`), or install it for the running kernel."
@@ -31,11 +33,25 @@ def working_gpus(node: Subject) -> tuple[Gpu, ...]:
     return gpus
 
 
+def on_baseboard(gpus: Iterable[Gpu]) -> list[Gpu]:
+    """Those that are built to be fully linked, which a card for the display is not."""
+    return [gpu for gpu in gpus if nvlink_shape(gpu.model)]
+
+
 def is_virtual(node: Subject) -> bool:
-    report, system = known(node.facts.gpus), known(node.facts.system)
-    return bool(system and system.is_virtual) or any(
-        g.is_virtual for g in (report or GpuReport(None)).gpus
-    )
+    return node.facts.is_virtual
+
+
+def reading(node: Subject, gpu: Gpu, read: Callable[[Gpu], Fact | None], what: str) -> Fact:
+    """Desktop GPUs lack some readings. A baseboard's lack none, and twins lack the same."""
+    if (value := read(gpu)) is not None:
+        return value
+    if gpu.failed_query:
+        raise absent("blocked", "the GPU does not answer")
+    twins = (other for other in need(node.facts.gpus).gpus if other.model == gpu.model)
+    if any(read(twin) is not None for twin in twins):
+        raise lacking(f"{what} for every GPU")
+    return node.exposed(value, what) if nvlink_shape(gpu.model) else shown(value, what)
 
 
 @check("gpu.driver", f"{SMI}, `/proc/driver/nvidia/version`")
@@ -94,8 +110,8 @@ def gpu_count(node: Subject) -> Iterator[Finding]:
             "fail", message, _START_GPU, value=count, low=count + len(unlisted), unit="GPUs"
         )
         return
-    if not expected.source and (split := node.expected.peers.split_on("GPU count", _FIND_GPU)):
-        yield split
+    if expected.source in (None, "peers") and (doubt := _undeclared_count(node, report)):
+        yield doubt
         return
     # More than its peers is no fault of this node; more than declared is a wrong inventory.
     is_right = count == expected.value or (count > expected.value and expected.source == "peers")
@@ -111,10 +127,25 @@ def gpu_count(node: Subject) -> Iterator[Finding]:
     )
 
 
+def _undeclared_count(node: Subject, report: GpuReport) -> Finding | None:
+    """A missing GPU that no majority exposes."""
+    peers, count = node.expected.peers, len(on_baseboard(report.gpus))
+    remedy = f"{_FIND_GPU} If that is by design, declare fabverify_gpu_count."
+    if split := peers.split_on("GPU count", remedy, "fail"):
+        return split
+    on_bus = sum(device.is_gpu for device in (known(node.facts.pci) or {}).values())
+    is_whole = not count or node.facts.is_container or {count, on_bus} & set(_BASEBOARD_SIZES)
+    if is_whole or not peers.most_have("GPU count", str(len(report.gpus))):
+        return None
+    message = f"{count} GPUs found, but they come on baseboards of 4 or 8"
+    status: Status = "warn" if is_virtual(node) else "fail"  # a guest may be let any number
+    return Finding(status, message, remedy, value=count, unit="GPUs", expected_from="profile")
+
+
 def _unlisted(node: Subject, report: GpuReport) -> list[str]:
     """A container is shown the whole bus but only its own GPUs, and vfio's are kept for guests."""
-    daemons, pci = known(node.facts.daemons), known(node.facts.pci) or {}
-    if not daemons or not daemons.are_visible or node.settings.gpu_count == len(report.gpus):
+    pci = known(node.facts.pci) or {}
+    if node.facts.is_container or node.settings.gpu_count == len(report.gpus):
         return []
     listed = {gpu.pci for gpu in report.gpus}
     ours = [address for address, d in pci.items() if d.is_gpu and d.driver in (None, "nvidia")]
@@ -154,7 +185,8 @@ def gpu_cuda(node: Subject) -> Iterator[Finding]:
     working_gpus(node)
     report, peers = need(node.facts.gpus), node.expected.peers
     remedy = "Remove the cuda-compat package, or install it on every node."
-    yield peers.compare(cuda_trait(report), shown(report.cuda_version, "its CUDA version"), remedy)
+    version = node.exposed(report.cuda_version, "its CUDA version")
+    yield peers.compare(cuda_trait(report), version, remedy)
 
 
 def _driver_fault(node: Subject) -> Finding | None:

@@ -1,12 +1,13 @@
 """The state of each GPU: memory, heat, power, PCIe link and modes."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 from fabverify.checks.check import Subject, about, check
-from fabverify.checks.gpu import SMI, working_gpus
+from fabverify.checks.gpu import SMI, reading, working_gpus
 from fabverify.checks.traits import vbios_trait
 from fabverify.facts.gpu import Gpu
-from fabverify.facts.probe import need, shown
+from fabverify.facts.probe import known, need
 from fabverify.model.results import Finding, skipped
 from fabverify.model.text import counted
 
@@ -27,16 +28,37 @@ _SLOWDOWNS = {
 }
 
 
+def _each_gpu(node: Subject, judge: Callable[[Gpu, Subject], Finding]) -> Iterator[Finding]:
+    return (about(gpu.name, judge, gpu, node) for gpu in working_gpus(node))
+
+
+@check("gpu.state", SMI)
+def gpu_state(node: Subject) -> Iterator[Finding]:
+    """Each GPU answers the driver's questions about its health, and needs no reset.
+
+    A GPU whose firmware has hung is still listed and counted, with errors for its readings.
+    """
+    return _each_gpu(node, _state)
+
+
+def _state(gpu: Gpu, _: Subject) -> Finding:
+    if gpu.failed_query:
+        return Finding("fail", f"it does not answer: {gpu.failed_query}", _RESET)
+    if action := gpu.memory.recovery_action:
+        return Finding("fail", f"the driver asks for recovery: {action}", _RESET)
+    return Finding("pass", "it answers, and the driver asks for no recovery")
+
+
 @check("gpu.memory", SMI)
 def gpu_memory(node: Subject) -> Iterator[Finding]:
     """ECC is on and has met nothing uncorrectable; no row or page waits for repair or is past it.
 
     Bad memory kills jobs hours in, or corrupts their results.
     """
-    return (about(gpu.name, _memory, gpu) for gpu in working_gpus(node))
+    return _each_gpu(node, _memory)
 
 
-def _memory(gpu: Gpu) -> Finding:
+def _memory(gpu: Gpu, node: Subject) -> Finding:
     memory = gpu.memory
     if memory.is_beyond_repair:
         return Finding("fail", "its memory has faults that cannot be repaired", _REPLACE)
@@ -47,9 +69,7 @@ def _memory(gpu: Gpu) -> Finding:
         return Finding("fail", message, _RESET, value=errors, high=0, unit="errors")
     if memory.is_repair_pending:
         return Finding("fail", "bad memory stays in use until a reset remaps it", _RESET)
-    if memory.recovery_action:
-        return Finding("fail", f"the driver asks for recovery: {memory.recovery_action}", _RESET)
-    if shown(memory.ecc, "ECC") != "Enabled":
+    if reading(node, gpu, lambda each: each.memory.ecc, "ECC") != "Enabled":
         return Finding("warn", "ECC is off", "Run `nvidia-smi -e 1`, and reboot.")
     return Finding("pass", "ECC is on, with no uncorrectable error and no repair due")
 
@@ -60,34 +80,39 @@ def gpu_thermal(node: Subject) -> Iterator[Finding]:
 
     Every collective waits for the slowest GPU.
     """
-    return (about(gpu.name, thermal_state, gpu) for gpu in working_gpus(node))
+    return _each_gpu(node, _thermal)
 
 
-def thermal_state(gpu: Gpu) -> Finding:
+def _thermal(gpu: Gpu, node: Subject) -> Finding:
     thermals = gpu.thermals
     for reason, (meaning, remedy) in _SLOWDOWNS.items():
         if reason in (thermals.slowdowns or ()):
             return Finding("fail", f"throttled: {meaning}", remedy)
-    celsius = shown(thermals.celsius, "GPU temperatures")
+    celsius = reading(node, gpu, lambda each: each.thermals.celsius, "a temperature")
     if thermals.headroom is not None and thermals.headroom < _LEAST_HEADROOM:
         message = f"within {_LEAST_HEADROOM} C of its temperature limit"
         return Finding("warn", message, _COOL, value=celsius, unit="C")
-    shown(thermals.slowdowns, "why clocks are lowered")
+    reading(node, gpu, lambda each: each.thermals.slowdowns, "why clocks are lowered")
     return Finding("pass", "not throttled", value=celsius, unit="C")
 
 
 @check("gpu.power", SMI)
 def gpu_power(node: Subject) -> Iterator[Finding]:
-    """No GPU's power limit is below its default.
+    """No GPU's power limit or application clock is set below its default.
 
     A cap left over from maintenance slows every job, and nothing else reports it.
     """
-    return (about(gpu.name, _power, gpu) for gpu in working_gpus(node))
+    return _each_gpu(node, _power)
 
 
-def _power(gpu: Gpu) -> Finding:
-    limit = shown(gpu.thermals.power_limit, "GPU power limits")
-    default = shown(gpu.thermals.default_power_limit, "GPU power limits")
+def _power(gpu: Gpu, node: Subject) -> Finding:
+    clock, usual = gpu.thermals.clock, gpu.thermals.default_clock
+    if clock and usual and clock < usual:
+        message = f"its clock is set to {clock:g} MHz, its default is {usual:g}"
+        remedy = "Run `nvidia-smi -rac`, or waive this if the setting is meant."
+        return Finding("warn", message, remedy, None, clock, usual, None, "MHz", "default")
+    limit = reading(node, gpu, lambda each: each.thermals.power_limit, "a power limit")
+    default = reading(node, gpu, lambda each: each.thermals.default_power_limit, "a power limit")
     if limit >= default:
         return Finding("pass", f"limit is {limit:g} W", value=limit, low=default, unit="W")
     message = f"capped at {limit:g} W, its default is {default:g}"
@@ -101,30 +126,43 @@ def gpu_pcie(node: Subject) -> Iterator[Finding]:
 
     All of a GPU's network traffic crosses this link.
     """
-    gpus = working_gpus(node)
-    widest = max(gpu.pcie.width or 0 for gpu in gpus)
-    return (about(gpu.name, _pcie, gpu, widest, node) for gpu in gpus)
+    return _each_gpu(node, _pcie)
 
 
-def _pcie(gpu: Gpu, widest: float, node: Subject) -> Finding:
+def _pcie(gpu: Gpu, node: Subject) -> Finding:
     if gpu.has_c2c:
         return skipped("not-applicable", "the GPU reaches its CPU over NVLink-C2C")
-    link, peers = gpu.pcie, node.expected.peers
-    width, full = shown(link.width, "GPU PCIe links"), shown(link.max_width, "GPU PCIe links")
-    if width < full:
-        is_odd = width < widest or peers.compare("PCIe width", f"x{width:g}", "").status != "pass"
-        # Clouds give their smaller GPUs eight lanes by design.
-        if is_odd or not gpu.is_virtual:
-            message = f"link is x{width:g}, expected x{full:g}"
-            return Finding(
-                "fail" if is_odd else "warn", message, _RESEAT, None, width, full, None, "lanes"
-            )
-    if (best := link.max_generation) and link.generation:
-        if link.is_working and link.generation < best:
-            return Finding("warn", f"link is Gen{link.generation:g}, expected Gen{best:g}", _RESEAT)
-        if (odd := peers.compare("best PCIe generation", f"{best:g}", _RESEAT)).status != "pass":
-            return odd
-    return Finding("pass", f"link is x{width:g}", value=width, unit="lanes")
+    width = reading(node, gpu, lambda each: each.pcie.width, "a PCIe link")
+    full = reading(node, gpu, lambda each: each.pcie.max_width, "a PCIe link")
+    fault = (_narrow(gpu, node, width, full) if width < full else None) or _slow(gpu, node)
+    return fault or Finding("pass", f"link is x{width:g}", value=width, unit="lanes")
+
+
+def _narrow(gpu: Gpu, node: Subject, width: float, full: float) -> Finding | None:
+    message, peers = f"link is x{width:g}, expected x{full:g}", node.expected.peers
+    narrow = Finding("warn", message, _RESEAT, None, width, full, None, "lanes")
+    place = (known(node.facts.pci) or {}).get(gpu.pci)
+    if not gpu.is_virtual and place and place.slot_best and place.slot_best.lanes <= width:
+        remedy = "Move it to a wider slot, or check the slot's bifurcation in the BIOS."
+        return replace(narrow, message=f"its slot has only {width:g} lanes", remedy=remedy)
+    widest = max(other.pcie.width or 0 for other in working_gpus(node))
+    if width < widest or not peers.most_have("PCIe width", f"x{width:g}"):
+        return replace(narrow, status="fail")
+    return None if gpu.is_virtual else narrow  # clouds give smaller GPUs eight lanes by design
+
+
+def _slow(gpu: Gpu, node: Subject) -> Finding | None:
+    link = gpu.pcie
+    if not (best := link.max_generation) or not link.generation:
+        return None
+    # Rest is no excuse if most of the node's GPUs, as awake as this one, keep their speed.
+    gpus = working_gpus(node)
+    fast = sum(other.pcie.is_awake and other.pcie.generation == best for other in gpus)
+    are_alike = link.is_awake and all(other.pcie.is_working == link.is_working for other in gpus)
+    if link.generation < best and (link.is_working or (are_alike and 2 * fast > len(gpus))):
+        return Finding("warn", f"link is Gen{link.generation:g}, expected Gen{best:g}", _RESEAT)
+    odd = node.expected.peers.compare("best PCIe generation", f"{best:g}", _RESEAT)
+    return None if odd.status == "pass" else odd
 
 
 @check("gpu.modes", SMI)
@@ -133,10 +171,10 @@ def gpu_modes(node: Subject) -> Iterator[Finding]:
 
     NCCL cannot use MIG instances, and without persistence every job waits for the GPUs to start.
     """
-    return (about(gpu.name, _modes, gpu) for gpu in working_gpus(node))
+    return _each_gpu(node, _modes)
 
 
-def _modes(gpu: Gpu) -> Finding:
+def _modes(gpu: Gpu, node: Subject) -> Finding:
     if gpu.compute_mode == "Prohibited":
         return Finding("fail", "compute mode is Prohibited", "Run `nvidia-smi -c DEFAULT`.")
     if gpu.mig == "Enabled":
@@ -144,7 +182,8 @@ def _modes(gpu: Gpu) -> Finding:
     if gpu.persistence == "Disabled":
         remedy = "Run `systemctl enable --now nvidia-persistenced`."
         return Finding("warn", "persistence mode is off", remedy)
-    return Finding("pass", f"compute mode is {shown(gpu.compute_mode, 'GPU modes')}")
+    mode = reading(node, gpu, lambda each: each.compute_mode, "a compute mode")
+    return Finding("pass", f"compute mode is {mode}")
 
 
 @check("gpu.vbios", SMI)
@@ -153,12 +192,13 @@ def gpu_vbios(node: Subject) -> Iterator[Finding]:
 
     A replaced board often arrives with other firmware, and other clocks.
     """
+    return _each_gpu(node, _vbios)
 
-    def vbios(gpu: Gpu) -> Finding:
-        remedy = "Update it with the server maker's firmware bundle."
-        return node.expected.peers.compare(vbios_trait(gpu), shown(gpu.vbios, "VBIOS"), remedy)
 
-    return (about(gpu.name, vbios, gpu) for gpu in working_gpus(node))
+def _vbios(gpu: Gpu, node: Subject) -> Finding:
+    version = reading(node, gpu, lambda each: each.vbios, "a VBIOS version")
+    remedy = "Update it with the server maker's firmware bundle."
+    return node.expected.peers.compare(vbios_trait(gpu), version, remedy)
 
 
 @check("gpu.processes", SMI)

@@ -4,11 +4,10 @@ from collections.abc import Iterator
 from itertools import combinations
 
 from fabverify.checks.check import Subject, check
-from fabverify.checks.figures import nvlink_shape
-from fabverify.checks.gpu import is_virtual, working_gpus
+from fabverify.checks.gpu import is_virtual, on_baseboard, working_gpus
 from fabverify.checks.rdma import compute_nics, present_nics
 from fabverify.facts.pci import PciDevice
-from fabverify.facts.probe import absent, known, need, shown
+from fabverify.facts.probe import absent, known, need
 from fabverify.facts.software import nccl_version
 from fabverify.model.hostlist import fold
 from fabverify.model.results import Finding
@@ -39,8 +38,8 @@ def gpudirect_module(node: Subject) -> Iterator[Finding]:
     if system.peer_memory and not is_missed:
         yield Finding("pass", "a peer-memory module is loaded")
     elif (
-        shown(system.has_open_gpu_driver, "which GPU driver it runs")
-        and _HAS_DMA_BUF.admits(shown(system.kernel, "its kernel"))
+        node.exposed(system.has_open_gpu_driver, "which GPU driver it runs")
+        and _HAS_DMA_BUF.admits(node.exposed(system.kernel, "its kernel"))
         and not is_switched_off
     ):
         yield Finding("pass", "the open GPU driver and this kernel offer DMA-BUF")
@@ -51,7 +50,7 @@ def gpudirect_module(node: Subject) -> Iterator[Finding]:
         yield Finding("warn", message, "Use NCCL 2.23 or later, or the open GPU driver.")
     else:
         yield Finding(
-            "fail" if nvlink_shape(gpus[0].model) else "warn",  # lesser GPUs may have no GPUDirect
+            "fail" if on_baseboard(gpus) else "warn",  # lesser GPUs may have no GPUDirect
             "nvidia_peermem is not loaded, and DMA-BUF is not available",
             "Run `modprobe nvidia_peermem`, and list it in /etc/modules-load.d.",
         )
@@ -61,7 +60,7 @@ def _places(node: Subject) -> tuple[dict[str, PciDevice], list[PciDevice]]:
     """Where the GPUs, by name, and the compute NICs are in the PCI tree."""
     gpus, pci = working_gpus(node), need(node.facts.pci)
     placed = {gpu.name: pci[gpu.pci] for gpu in gpus if gpu.pci in pci}
-    shown(placed or None, "its GPUs in /sys/bus/pci")
+    node.exposed(placed or None, "its GPUs in /sys/bus/pci")
     nics = [nic for _, nic in compute_nics(node) if nic] if node.expected.uses_rdma else []
     return placed, [pci[nic.pci] for nic in nics if nic.pci and nic.pci in pci]
 
@@ -74,7 +73,7 @@ def _direct_routes(node: Subject) -> list[Route]:
         )
     gpus, nics = _places(node)
     routes = [(gpu, nic) for gpu in gpus.values() for nic in nics if gpu.is_near(nic)]
-    if not nvlink_shape(working_gpus(node)[0].model):
+    if not on_baseboard(working_gpus(node)):
         routes += combinations(gpus.values(), 2)
     if not routes:
         raise absent("not-applicable", "no GPU talks directly to another device over PCIe")
@@ -91,7 +90,10 @@ def gpudirect_acs(node: Subject) -> Iterator[Finding]:
 
     def redirecting(is_near: bool) -> list[str]:
         bridges = {b for x, y in routes if x.is_near(y) == is_near for b in x.bridges_to(y)}
-        return sorted(b for b in bridges if shown(controls.get(b), "its PCI bridges") & _REDIRECTS)
+        found = {
+            bridge: node.exposed(controls.get(bridge), "its PCI bridges") for bridge in bridges
+        }
+        return sorted(bridge for bridge, control in found.items() if control & _REDIRECTS)
 
     in_switches, at_cpu = redirecting(True), redirecting(False)
     if bridges := in_switches or at_cpu:
@@ -119,6 +121,27 @@ def gpudirect_iommu(node: Subject) -> Iterator[Finding]:
         yield Finding("warn", "the IOMMU translates the GPUs' traffic", remedy)
     else:
         yield Finding("pass", f"the IOMMU is {'off' if kinds == {None} else 'in passthrough'}")
+
+
+@check("gpudirect.switches", "`/sys/bus/pci`")
+def gpudirect_switches(node: Subject) -> Iterator[Finding]:
+    """On bare metal, each PCIe switch above a GPU or a compute NIC has the best link that it and
+    its slot can do.
+
+    The devices behind it still show their full links, and share what is left of this one.
+    """
+    if is_virtual(node):
+        raise absent("not-applicable", "a virtual machine's PCIe switches are made up")
+    gpus, nics = _places(node)
+    uplinks = {up.switch: up for device in (*gpus.values(), *nics) for up in device.uplinks}
+    if not uplinks:
+        raise absent("not-applicable", "no PCIe switch is seen above a GPU or a compute NIC")
+    slow = [up for up in uplinks.values() if up.link.gbps < up.best.gbps]
+    for up in slow:
+        remedy = "Reseat the switch's board, riser or cable; `lspci -tv` shows what is behind it."
+        yield Finding("warn", f"its link is {up.link}, expected {up.best}", remedy, up.switch)
+    if not slow:
+        yield Finding("pass", "every PCIe switch has its full link")
 
 
 @check("gpudirect.affinity", "`/sys/bus/pci`")

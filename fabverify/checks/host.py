@@ -1,12 +1,14 @@
 """The host: whether it is like its peers, and not a copy of one."""
 
+import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
 
 from fabverify.checks.check import Subject, about, check
 from fabverify.checks.peers import against_votes, identities_of
 from fabverify.checks.traits import host_traits
-from fabverify.facts.probe import need, shown
+from fabverify.facts.probe import absent, need, shown
 from fabverify.model.hostlist import fold
 from fabverify.model.results import Dispute, Finding
 from fabverify.model.units import GIB, MIB, format_size
@@ -14,12 +16,15 @@ from fabverify.model.units import GIB, MIB, format_size
 _MEMORY_NOISE = 0.015  # kernels and firmware reserve a little more or less; a DIMM is 3% or more
 _MOST_SKEW = 5
 _LEAST_FREE = GIB
+_MOST_NAMED = 8
 
 
 def _like_peers(node: Subject, trait: str, remedy: str) -> Finding:
     need(node.facts.system)
-    value = shown(host_traits(node.facts)[trait], f"its {trait}")
-    return node.expected.peers.compare(trait, value, remedy)
+    value, peers = host_traits(node.facts)[trait], node.expected.peers
+    if value is None and 2 * peers.votes.get(trait, Counter()).total() > peers.count:
+        return Finding("warn", f"it shows no {trait}, unlike its peers", remedy)
+    return peers.compare(trait, shown(value, f"its {trait}"), remedy)
 
 
 @check("host.kernel", "`/proc/sys/kernel/osrelease`, `/etc/os-release`")
@@ -32,14 +37,17 @@ def host_kernel(node: Subject) -> Iterator[Finding]:
         yield about(trait, _like_peers, node, trait, "Bring it to the same image, and reboot.")
 
 
-@check("host.cpu", "`/sys/devices/system/cpu`")
+@check("host.cpu", "`/sys/devices/system`, `/proc/cpuinfo`")
 def host_cpu(node: Subject) -> Iterator[Finding]:
-    """Like nodes have as many CPUs online, under one frequency governor, which is not powersave.
+    """Like nodes have as many CPUs online, of one model and in as many NUMA nodes, under one
+    frequency governor, which is not powersave.
 
     NCCL's proxy threads drive the network from the CPU.
     """
-    remedy = "Compare the BIOS settings (SMT, cores) and `lscpu` with a peer's."
+    remedy = "Compare the BIOS settings (SMT, cores, NPS or SNC) and `lscpu` with a peer's."
     yield about("count", _like_peers, node, "CPU count", remedy)
+    yield about("model", _like_peers, node, "CPU model", remedy)
+    yield about("NUMA", _like_peers, node, "NUMA node count", remedy)
     remedy = "Run `cpupower frequency-set -g performance`, at every boot."
     if "powersave" in need(node.facts.system).governors:
         yield Finding("warn", "governor is powersave", remedy, "governor")
@@ -53,32 +61,61 @@ def host_memory(node: Subject) -> Iterator[Finding]:
 
     A server maps out a bad DIMM at boot and carries on, with less bandwidth.
     """
-    own = shown(need(node.facts.system).memory, "its memory") // MIB
+    own = node.exposed(need(node.facts.system).memory, "its memory") // MIB
     sizes = {int(size): count for size, count in node.expected.peers.votes["memory"].items()}
-
-    def nominal(size: int) -> str:
-        alike = (other for other in sizes if abs(other - size) <= _MEMORY_NOISE * size)
-        return format_size(max(alike) * MIB)
-
+    nominal = _nominal_sizes(frozenset(sizes))
     votes: Counter[str] = Counter()
     for size, count in sizes.items():
-        votes[nominal(size)] += count
+        votes[nominal[size]] += count
     remedy = "Look for a failed DIMM in the BMC's event log, or with `dmidecode -t memory`."
-    yield against_votes(votes, "memory", nominal(own), remedy)
+    yield against_votes(votes, "memory", nominal[own], remedy)
 
 
-@check("host.disk", "`stat -f /tmp`, as a job")
+@lru_cache(maxsize=16)
+def _nominal_sizes(mebibytes: frozenset[int]) -> Mapping[int, str]:
+    """Each size is named for the largest that it is nearly equal to."""
+    names, top = {}, math.inf
+    for size in sorted(mebibytes, reverse=True):
+        top = top if size >= top * (1 - _MEMORY_NOISE) else size
+        names[size] = format_size(top * MIB)
+    return names
+
+
+@check("host.disk", "`stat -f /tmp`, as a job; `/sys/class/nvme`")
 def host_disk(node: Subject) -> Iterator[Finding]:
-    """/tmp has 1 GiB free, or a tenth of its size if that is less.
+    """/tmp has 1 GiB free, or a tenth of its size if that is less, and like bare-metal nodes have
+    as many NVMe drives.
 
-    MPI and CUDA's compiler cache write there, and fail obscurely when it is full.
+    MPI and CUDA's compiler cache write to /tmp, and fail obscurely when it is full.
     """
-    space = shown(need(node.facts.space).get("/tmp"), "the size of /tmp")
-    least, message = min(_LEAST_FREE, space.size // 10), f"/tmp has {format_size(space.free)} free"
+    yield about("/tmp", _free_space, node)
+    remedy = "Compare `nvme list` with a peer's, and look in dmesg for the drive."
+    if node.facts.is_bare_metal:  # a cloud's volumes are NVMe drives too, and come and go
+        yield about("NVMe", _like_peers, node, "NVMe drive count", remedy)
+
+
+def _free_space(node: Subject) -> Finding:
+    space = node.exposed(need(node.facts.space).get("/tmp"), "the size of /tmp")
+    least, message = min(_LEAST_FREE, space.size // 10), f"{format_size(space.free)} free"
     if space.free < least:
-        yield Finding("warn", message, "Remove old files.", value=space.free, low=least, unit="B")
-    else:
-        yield Finding("pass", message)
+        return Finding("warn", message, "Remove old files.", value=space.free, low=least, unit="B")
+    return Finding("pass", message)
+
+
+@check("host.mounts", "`/etc/fstab`, `/proc/mounts`")
+def host_mounts(node: Subject) -> Iterator[Finding]:
+    """What /etc/fstab lists is mounted, but for `noauto` entries and local disks with `nofail`.
+
+    A job on a node without its shared storage finds no data, or fills the local disk.
+    """
+    mounts = need(node.facts.mounts)
+    if not mounts or node.facts.is_container:
+        raise absent("not-applicable", "no /etc/fstab asks for a mount")
+    missing = [folder for folder, is_mounted in mounts.items() if not is_mounted]
+    for folder in missing:
+        yield Finding("warn", "not mounted", "Run `mount -a`, and read what it says.", folder)
+    if not missing:
+        yield Finding("pass", "all that /etc/fstab lists is mounted")
 
 
 @check("host.clock", "`date`")
@@ -87,7 +124,7 @@ def host_clock(node: Subject) -> Iterator[Finding]:
 
     Skew breaks Slurm's credentials, and the order of logs.
     """
-    skew = shown(need(node.facts.clock).ahead, "its time") - node.expected.peers.clock
+    skew = node.exposed(need(node.facts.clock).ahead, "its time") - node.expected.peers.clock
     if abs(skew) <= _MOST_SKEW:
         yield Finding("pass", "the clock is in step")
     else:
@@ -106,6 +143,8 @@ def host_identity(node: Subject) -> Iterator[Finding]:
     for identity in identities_of(node.facts):
         if len(holders := node.expected.peers.holders[identity]) > 1:
             remedy = "Give each node its own, or take the second entry out of the inventory."
-            yield Dispute("fail", f"{fold(holders)} have the same {' '.join(identity)}", remedy)
+            named, more = fold(holders[:_MOST_NAMED]), len(holders) - _MOST_NAMED
+            named += f" and {more} more" if more > 0 else ""
+            yield Dispute("fail", f"{named} have the same {' '.join(identity)}", remedy)
             return
     yield Finding("pass", "its name, UUIDs and GUIDs are its own")

@@ -6,17 +6,25 @@ from dataclasses import replace
 
 from fabverify.checks.check import Subject, check
 from fabverify.checks.figures import xid_classes
-from fabverify.facts.kernel_log import Event, signs
-from fabverify.facts.probe import known, need
+from fabverify.facts.kernel_log import Event, KernelLog, signs
+from fabverify.facts.probe import absent, known, need
 from fabverify.model.results import WORST_FIRST, Finding, Status
 
 DMESG = "`dmesg`, as root where it is restricted"
+HIDDEN_LOG = "a container is shown none of the kernel's log"
 
 _FATAL = re.compile(r"(?<![\w-])fatal\b", re.IGNORECASE)
 _LOOK_UP = "Look the code up in NVIDIA's Xid catalogue; the evidence has the whole line."
 _RESET_SWITCHES = (
     "Reboot, which resets the NVSwitches. If it comes back, have the baseboard seen to."
 )
+
+
+def _log(node: Subject) -> KernelLog:
+    log = need(node.facts.kernel_log)
+    if log.is_empty and node.facts.is_container:
+        raise absent("not-applicable", HIDDEN_LOG)
+    return log
 
 
 @check("gpu.xid", DMESG)
@@ -26,9 +34,19 @@ def gpu_xid(node: Subject) -> Iterator[Finding]:
 
     The driver reports faults here that no query shows afterwards.
     """
-    hours = node.settings.checks.xid.window_hours
+    log, hours = _log(node), node.settings.checks.xid.window_hours
+    if log.is_empty:
+        remedy = "Look for earlier Xids with `journalctl -k -b`."
+        yield Finding("warn", "the kernel's log has been cleared, so past Xids are unseen", remedy)
+        return
     period = f"in the last {hours:g} h" if hours else "since boot"
-    return xid_findings(need(node.facts.kernel_log).within(hours), node, period)
+    held = log.hours_held
+    for finding in xid_findings(log.within(hours), node, period):
+        if finding.status == "pass" and held is not None and (not hours or held < hours):
+            message = f"no Xid that tells of a fault in the {held:.1f} h that the log still holds"
+            yield replace(finding, message=message)
+        else:
+            yield finding
 
 
 def xid_findings(events: Iterable[Event], node: Subject, period: str) -> Iterator[Finding]:
@@ -63,11 +81,13 @@ def _xid(event: Event, node: Subject) -> Finding | None:
 
 @check("host.kernel_log", DMESG)
 def host_kernel_log(node: Subject) -> Iterator[Finding]:
-    """The kernel has logged no PCIe, memory, CPU, NIC or disk fault since boot.
+    """The kernel has logged no PCIe, memory, CPU, NIC, cable or disk fault since boot.
 
     These come before the crash that ends a long job.
     """
-    latest = {event.kind: event for event in need(node.facts.kernel_log).events}
+    if (log := _log(node)).is_empty:
+        raise absent("blocked", "the kernel's log has been cleared")
+    latest = {event.kind: event for event in log.events}
     found = [sign for sign in signs().values() if sign.name in latest]
     for sign in found:
         yield Finding("warn", f"logged: {latest[sign.name].text}", sign.remedy, sign.name)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from fabverify.checks.check import Subject, check
 from fabverify.checks.rdma import NO_RDMA, where_jobs_run
 from fabverify.facts.limits import Limit
-from fabverify.facts.probe import absent, known, need, shown
+from fabverify.facts.probe import absent, known, need
 from fabverify.model.results import Finding, Status
 from fabverify.model.units import GIB, MIB, format_size
 
@@ -74,7 +74,7 @@ def open_files(node: Subject) -> Iterator[Finding]:
 
     A rank holds a socket for each peer, so a low limit breaks only large jobs.
     """
-    most = shown(need(node.facts.job_limits).open_files, "a limit on open files").hard
+    most = node.exposed(need(node.facts.job_limits).open_files, "a limit on open files").hard
     message = f"up to {most:.0f} open files{where_jobs_run(node)}"
     if most >= _ENOUGH_FILES:
         yield Finding("pass", message)
@@ -90,7 +90,7 @@ def shared_memory(node: Subject) -> Iterator[Finding]:
 
     NCCL's ranks share buffers there, and Docker's default of 64 MiB is too small.
     """
-    space = shown(need(node.facts.space).get("/dev/shm"), "the size of /dev/shm")
+    space = node.exposed(need(node.facts.space).get("/dev/shm"), "the size of /dev/shm")
     message = f"/dev/shm has {format_size(space.free)} free{where_jobs_run(node)}"
     remedy = "Remove what old jobs have left there."
     if space.size < _ENOUGH_SHM:

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping
 from fabverify.checks.check import Subject, about, check
 from fabverify.checks.figures import error_counters
 from fabverify.checks.gpu import SMI, working_gpus
-from fabverify.checks.kernel_log import DMESG, xid_findings
+from fabverify.checks.kernel_log import DMESG, HIDDEN_LOG, xid_findings
 from fabverify.checks.limits import judge_memlock, wanted_memlock
-from fabverify.checks.nvlink import RETRAIN, linked_gpus
+from fabverify.checks.nvlink import RETRAIN, link_errors, linked_gpus
 from fabverify.checks.rdma import SYSFS, each_nic, where_jobs_run
-from fabverify.checks.rdma_ports import CLEAN
+from fabverify.checks.rdma_ports import CLEAN, port_errors
 from fabverify.facts.gpu import GPUS, Gpu
 from fabverify.facts.kernel_log import KERNEL_LOG
 from fabverify.facts.nvlink import NVLINK_ERRORS
@@ -29,7 +29,7 @@ def load_rdma(node: Subject) -> Iterator[Finding]:
     """
 
     def errors(nic: RdmaDevice) -> Finding:
-        before = shown(need(node.facts.counters).get(nic.name), "RDMA error counters")
+        before = port_errors(node, nic)
         remedy = "Stop and start the instance, to move it." if nic.fabric == "efa" else CLEAN
         return _growth(before, node.read(COUNTERS).get(nic.name), remedy)
 
@@ -44,8 +44,7 @@ def load_nvlink(node: Subject) -> Iterator[Finding]:
     """
 
     def errors(gpu: Gpu) -> Finding:
-        before = shown(need(node.facts.nvlink_errors).get(gpu.name), "NVLink error counters")
-        return _growth(before, node.read(NVLINK_ERRORS).get(gpu.name), RETRAIN)
+        return _growth(link_errors(node, gpu), node.read(NVLINK_ERRORS).get(gpu.name), RETRAIN)
 
     return (about(gpu.name, errors, gpu) for gpu in linked_gpus(node))
 
@@ -53,22 +52,31 @@ def load_nvlink(node: Subject) -> Iterator[Finding]:
 @check("load.gpu", f"{SMI}, again", probes=(GPUS,), stage=POSTFLIGHT)
 def load_gpu(node: Subject) -> Iterator[Finding]:
     """During the run no GPU was throttled by heat or the power brake, met an uncorrectable ECC
-    error or many PCIe replays, or was lost. Only recent drivers count the time throttled.
+    error or many PCIe replays, or stopped answering. Only recent drivers count the time throttled.
 
     A GPU with poor cooling looks well at rest.
     """
-    before, after = working_gpus(node), {gpu.pci: gpu.counters for gpu in node.read(GPUS).gpus}
+    before, after = working_gpus(node), {gpu.pci: gpu for gpu in node.read(GPUS).gpus}
     remedy = "Check its cooling, power and seating; `dcgmi diag -r 3` looks deeper."
-    return (about(gpu.name, _growth, gpu.counters, after.get(gpu.pci), remedy) for gpu in before)
+
+    def change(old: Gpu, new: Gpu | None) -> Finding:
+        if new and (trouble := _trouble(new)) and not _trouble(old):
+            return Finding("fail", f"since the run began, {trouble}", remedy)
+        return _growth(old.counters, new.counters if new else None, remedy)
+
+    return (about(gpu.name, change, gpu, after.get(gpu.pci)) for gpu in before)
+
+
+def _trouble(gpu: Gpu) -> str | None:
+    action = gpu.memory.recovery_action
+    return gpu.failed_query or (action and f"the driver asks for recovery: {action}")
 
 
 def _growth(before: Counts, after: Counts | None, remedy: str) -> Finding:
     if after is None:
         return Finding("fail", "it vanished during the run", "Look in dmesg for it.")
     findings = [Finding("pass", "no error counter grew beyond what is normal")]
-    judged = [
-        counter for name, counter in error_counters().items() if name in before.keys() & after
-    ]
+    judged = [kind for name, kind in error_counters().items() if name in before and name in after]
     for counter in shown(judged or None, "error counters of a known kind"):
         old, new = before[counter.name], after[counter.name]
         grown = new - old if new >= old else new  # a drop means that it was cleared meanwhile
@@ -87,7 +95,9 @@ def load_xid(node: Subject) -> Iterator[Finding]:
     It names the GPU behind a benchmark that hung or died.
     """
     earlier = set(need(node.facts.kernel_log).events)
-    events = [event for event in node.read(KERNEL_LOG).events if event not in earlier]
+    if (log := node.read(KERNEL_LOG)).is_empty and node.facts.is_container:
+        raise absent("not-applicable", HIDDEN_LOG)
+    events = [event for event in log.events if event not in earlier]
     return xid_findings(events, node, "during the run")
 
 

@@ -1,13 +1,14 @@
 """NVLink: the links, the NVSwitch fabric and its services."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from fabverify.checks.check import Subject, about, check
 from fabverify.checks.figures import error_counters, nvlink_shape
-from fabverify.checks.gpu import SMI, working_gpus
+from fabverify.checks.gpu import SMI, on_baseboard, working_gpus
 from fabverify.checks.peers import NOTHING_TO_COMPARE
+from fabverify.checks.traits import partition_trait
 from fabverify.facts.gpu import Gpu
-from fabverify.facts.probe import absent, known, need, shown
+from fabverify.facts.probe import absent, lacking, need, shown
 from fabverify.model.hostlist import fold
 from fabverify.model.results import Finding, skipped
 
@@ -22,11 +23,21 @@ _RESTART_MANAGER = (
 
 def linked_gpus(node: Subject) -> Sequence[Gpu]:
     """The node's GPUs, provided that they have NVLink or should have."""
-    gpus = working_gpus(node)
+    gpus = on_baseboard(working_gpus(node)) or working_gpus(node)
     is_lone = len(gpus) == 1 and not gpus[0].nvlink_domain
     if is_lone or not (nvlink_shape(gpus[0].model) or any(need(node.facts.nvlinks).values())):
         raise absent("not-applicable", _NO_NVLINK)
     return gpus
+
+
+def link_errors(node: Subject, gpu: Gpu) -> Mapping[str, int]:
+    """The GPU's NVLink error counters. Only links that are up have any."""
+    counters = need(node.facts.nvlink_errors)
+    if gpu.name not in counters and not need(node.facts.nvlinks).get(gpu.name):
+        raise absent("blocked" if nvlink_shape(gpu.model) else "not-applicable", "no NVLink is up")
+    if gpu.name not in counters and counters:
+        raise lacking("NVLink error counters for every GPU")
+    return node.exposed(counters.get(gpu.name), "NVLink error counters")
 
 
 def _is_cut_off_by_host(node: Subject, gpus: Sequence[Gpu]) -> bool:
@@ -56,7 +67,7 @@ def _links(gpu: Gpu, node: Subject) -> Finding:
         return skipped("not-applicable", "MIG turns NVLink off")
     if gpu.name not in links:
         return Finding("error", "nvidia-smi lists no NVLink for it", "Run `nvidia-smi nvlink -s`.")
-    own, wanted = links[gpu.name], shape.links if shape else max(map(len, links.values()))
+    own, wanted = links[gpu.name], max(shape.links if shape else 0, *map(len, links.values()))
     speed = shape.speed if shape else max(max(each, default=0) for each in links.values())
     if len(own) < wanted:
         # A PCIe card with no link at all may simply have no bridge.
@@ -86,9 +97,15 @@ def nvlink_topology(node: Subject) -> Iterator[Finding]:
     is_divided = any(gpu.mig == "Enabled" for gpu in gpus)
     if not nvlink_shape(gpus[0].model) or is_divided or _is_cut_off_by_host(node, gpus):
         raise absent("not-applicable", "the GPUs are not all meant to be joined by NVLink")
+    names, matrix = {gpu.name for gpu in gpus}, need(node.facts.topology)
+    if not names <= matrix.keys():
+        raise lacking("every GPU in its topology")
     gaps = {
-        gpu: sum(path != "X" and not path.startswith("NV") for path in paths)
-        for gpu, paths in need(node.facts.topology).items()
+        gpu: sum(
+            other in names and path != "X" and not path.startswith("NV")
+            for other, path in zip(matrix, matrix[gpu], strict=True)
+        )
+        for gpu in sorted(names)
     }
     if most := max(gaps.values()):
         cut_off = fold(gpu for gpu, count in gaps.items() if count == most)
@@ -105,10 +122,13 @@ def nvlink_errors(node: Subject) -> Iterator[Finding]:
     """
 
     def errors(gpu: Gpu) -> Finding:
-        counts = shown(need(node.facts.nvlink_errors).get(gpu.name), "NVLink error counters")
-        for name, counter in error_counters().items():
-            if counter.is_telling and (count := counts.get(name)):
-                return Finding("warn", f"{name}: {count} since the driver was loaded", RETRAIN)
+        counts = link_errors(node, gpu)
+        telling = [name for name, kind in error_counters().items() if kind.is_telling]
+        found = [name for name in telling if name in counts]
+        for name in node.exposed(found or None, "how often its NVLinks have recovered"):
+            if counts[name]:
+                message = f"{name}: {counts[name]} since the driver was loaded"
+                return Finding("warn", message, RETRAIN)
         return Finding("pass", "no link has had to recover")
 
     return (about(gpu.name, errors, gpu) for gpu in linked_gpus(node))
@@ -120,7 +140,8 @@ def nvlink_fabric(node: Subject) -> Iterator[Finding]:
 
     Until then CUDA fails with "system not yet initialized", while nvidia-smi looks normal.
     """
-    gpus = [gpu for gpu in working_gpus(node) if gpu.fabric.state]
+    models = {gpu.model for gpu in working_gpus(node) if gpu.fabric.state}
+    gpus = [gpu for gpu in working_gpus(node) if gpu.model in models]
     if not gpus:
         raise absent("not-applicable", "the GPUs report no NVSwitch fabric")
     remedy = _RESTART_MANAGER
@@ -129,6 +150,7 @@ def nvlink_fabric(node: Subject) -> Iterator[Finding]:
     outside = [g for g in gpus if (g.fabric.state, g.fabric.status) != ("Completed", "Success")]
     if outside:
         said = ", ".join(filter(None, (outside[0].fabric.state, outside[0].fabric.status)))
+        said = said or "no state is given"
         names = fold(gpu.name for gpu in outside)
         yield Finding("fail", f"{names} not in the fabric: {said}", remedy)
     elif degraded := fold(gpu.name for gpu in gpus if gpu.fabric.is_degraded):
@@ -144,7 +166,7 @@ def nvlink_manager(node: Subject) -> Iterator[Finding]:
     At any other version it refuses to start, and no CUDA program runs.
     """
     gpus, daemons = working_gpus(node), need(node.facts.daemons)
-    sees_switches = any(device.is_nvswitch for device in (known(node.facts.pci) or {}).values())
+    sees_switches = any(device.is_nvswitch for device in need(node.facts.pci).values())
     # Blackwell's switches are not on the PCI bus. In a guest, they may be the host's to manage.
     owns_switches = sees_switches or (gpus[0].fabric.state and not gpus[0].is_virtual)
     if not daemons.runs_fabric_manager:
@@ -172,16 +194,27 @@ def nvlink_domain(node: Subject) -> Iterator[Finding]:
 
     Otherwise traffic between trays takes the network, at a fraction of the speed.
     """
-    domains = {gpu.nvlink_domain for gpu in working_gpus(node)}
-    if domains == {None}:
+    domains, platform = {gpu.nvlink_domain for gpu in working_gpus(node)}, node.expected.platform
+    if domains == {None} and not (platform and platform.nvlink_nodes):
         raise absent("not-applicable", "NVLink does not span nodes")
-    if len(domains) > 1:
-        remedy = "Put all the tray's GPUs in one NVLink partition, and reset them."
-        yield Finding("fail", "its GPUs are in different NVLink domains", remedy, "domain")
-    else:
-        yield Finding("pass", f"all GPUs are in {domains.pop()}", item="domain")
+    yield about("domain", _membership, node, domains)
     yield about("size", _domain_size, node)
     yield about("IMEX", _imex, node)
+
+
+def _membership(node: Subject, domains: set[str | None]) -> Finding:
+    remedy = "Put all the tray's GPUs in the rack's NVLink partition, and reset them."
+    if len(domains) > 1:
+        return Finding("fail", "its GPUs are in different NVLink domains", remedy)
+    if not (domain := next(iter(domains))):
+        return Finding("fail", "its GPUs are in no NVLink domain", remedy, expected_from="profile")
+    # A rack may be divided on purpose, but seldom so as to leave one tray out.
+    trait, partition = partition_trait(domain)
+    trays = node.expected.peers.votes[trait]
+    if trays[partition] == 1 and max(trays.values()) > 1:
+        message = f"it is alone in NVLink partition {partition}, unlike the rest of its rack"
+        return Finding("warn", message, remedy, expected_from="peers")
+    return Finding("pass", f"all GPUs are in {domain}")
 
 
 def _domain_size(node: Subject) -> Finding:

@@ -13,6 +13,8 @@ FEWEST_PEERS = 3
 NOT_VERIFIED = " (consistent with its peers, not verified)"
 NOTHING_TO_COMPARE = " (nothing declared to compare with)"
 
+_HYPER_V = "0015:5d"  # it numbers its guests' NICs host by host, so these need not be unique
+
 Trait = tuple[str, str]  # what is compared, and a node's value for it
 
 
@@ -21,12 +23,17 @@ class Peers:
     votes: Mapping[str, Counter[str]]  # for each trait, how many like nodes have each value
     holders: Mapping[Trait, list[str]]  # for each identity, the nodes that claim it
     clock: float  # how far the cluster's time is ahead of the controller's
+    count: int = 0  # of like nodes, this one included
 
     def compare(self, trait: str, value: str, remedy: str, odd: Status = "warn") -> Finding:
         return against_votes(self.votes.get(trait, Counter()), trait, value, remedy, odd)
 
-    def split_on(self, trait: str, remedy: str) -> Finding | None:
-        return _split(self.votes.get(trait, Counter()), trait, remedy, "warn")
+    def split_on(self, trait: str, remedy: str, status: Status = "warn") -> Finding | None:
+        return _split(self.votes.get(trait, Counter()), trait, remedy, status)
+
+    def most_have(self, trait: str, value: str) -> bool:
+        votes = self.votes.get(trait, Counter())
+        return 2 * votes[value] > votes.total()
 
 
 def against_votes(
@@ -68,7 +75,8 @@ def identities_of(facts: NodeFacts) -> Iterator[Trait]:
         yield "host name", hostname.partition(".")[0]  # as NCCL and nccl-tests cut it
     if report := known(facts.gpus):
         yield from (("GPU UUID", gpu.uuid) for gpu in report.gpus if gpu.uuid)
-    yield from (("GUID", device.guid) for device in known(facts.rdma) or () if device.guid)
+    guids = filter(None, (device.guid for device in known(facts.rdma) or ()))
+    yield from (("GUID", guid) for guid in guids if not guid.startswith(_HYPER_V))
 
 
 def holders_of(nodes: Mapping[str, NodeFacts]) -> dict[Trait, list[str]]:

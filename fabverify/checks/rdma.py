@@ -6,7 +6,8 @@ from dataclasses import replace
 from fabverify.checks.check import Subject, about, check
 from fabverify.checks.expectations import Expectations
 from fabverify.checks.figures import adapters
-from fabverify.facts.probe import absent, need
+from fabverify.checks.traits import rate_trait
+from fabverify.facts.probe import Fact, absent, known, need, shown
 from fabverify.facts.rdma import Port, RdmaDevice
 from fabverify.model.benchmarks import Fabric
 from fabverify.model.results import Finding, skipped
@@ -53,6 +54,13 @@ def while_up(nic: RdmaDevice) -> RdmaDevice:
     return nic
 
 
+def of_adapter(node: Subject, nic: RdmaDevice, value: Fact | None, what: str) -> Fact:
+    """A value that every real adapter has, but no virtual function or software device need have."""
+    place = (known(node.facts.pci) or {}).get(nic.pci or "")
+    is_real = nic.pci and not (place and place.is_virtual_function)
+    return node.exposed(value, what) if is_real else shown(value, what)
+
+
 def where_jobs_run(node: Subject) -> str:
     """Ends a message about something that was read inside the site's container."""
     return " inside fabverify_command_prefix" if node.settings.command_prefix else ""
@@ -75,8 +83,9 @@ def rdma_devices(node: Subject) -> Iterator[Finding]:
     if (found := len(node.expected.nics.value)) < count.value:
         message = f"{counted(found, 'compute NIC')} found, expected {count.value}"
         yield Finding("fail", message, _FIND_NIC, None, found, count.value, None, "NICs", "profile")
-    elif not source and (split := node.expected.peers.split_on("compute NIC count", _FIND_NIC)):
-        yield split
+    elif not source and not node.expected.peers.split_on("GPU count", ""):  # NICs follow GPUs
+        remedy = f"{_FIND_NIC} {_DECLARE}"
+        yield from filter(None, [node.expected.peers.split_on("compute NIC count", remedy, "fail")])
     for name, device in compute_nics(node):
         yield replace(_presence(device), item=name, expected_from=source)
     libraries, where = need(node.facts.libraries), where_jobs_run(node)
@@ -127,8 +136,9 @@ def rdma_link(node: Subject) -> Iterator[Finding]:
     for device in devices:
         if device.name in expected.doubtful_nics:
             finding = _link(device, expected)
-            # With no link up at all, there is no doubt left.
-            if finding.status == "fail" and expected.nics.value:
+            # With no link up at all there is no doubt left, but for a workstation's one card.
+            is_spare = expected.is_alone and len({other.card for other in devices}) == 1
+            if finding.status == "fail" and (expected.nics.value or is_spare):
                 finding = replace(finding, status="warn", remedy=f"{finding.remedy} {_DECLARE}")
             yield replace(finding, item=device.name)
 
@@ -151,7 +161,7 @@ def _link(device: RdmaDevice, expected: Expectations) -> Finding:
             _remedy_for_state(port),
             expected_from=expected.nics.source,
         )
-    return _rate(port, expected)
+    return _rate(device, expected)
 
 
 def _undeclared_rate(
@@ -162,8 +172,8 @@ def _undeclared_rate(
     if split := expected.peers.split_on("link rate", remedy):
         return split
     adapter, rate = adapters().get(device.chip or ""), device.port.rate_gbps
-    card = (device.pci or device.name).partition(".")[0]
-    ports = sum((other.pci or other.name).partition(".")[0] == card for other in devices)
+    # A bond stands for two ports, and shows the rate of one.
+    ports = 2 if "bond" in device.name else sum(other.card == device.card for other in devices)
     best = adapter.gbps.get(device.fabric or "", 0) / ports if adapter else 0
     if not adapter or not rate or rate >= best:
         return None
@@ -181,8 +191,8 @@ def _remedy_for_state(port: Port) -> str:
     return "Reseat or replace the cable, and check that the switch port is enabled."
 
 
-def _rate(port: Port, expected: Expectations) -> Finding:
-    rate, wanted = port.rate_gbps, expected.nic_gbps
+def _rate(device: RdmaDevice, expected: Expectations) -> Finding:
+    rate, wanted = device.port.rate_gbps, expected.nic_gbps
     if rate is None or wanted is None:
         return Finding("error", "sysfs gives no link rate", "Read it with `ibstat`.")
     measured = Finding(
@@ -195,9 +205,14 @@ def _rate(port: Port, expected: Expectations) -> Finding:
     )
     if rate >= wanted.value:
         return measured
+    # A port that is as slow on most nodes may be meant so, like a storage NIC of the same kind.
+    is_usual = wanted.source == "peers" and expected.peers.most_have(
+        rate_trait(device), f"{rate:g}"
+    )
+    is_certain = wanted.source and not is_usual
     return replace(
         measured,
-        status="fail" if wanted.source else "warn",
+        status="fail" if is_certain else "warn",
         message=f"link runs at {rate:g} Gb/s, expected {wanted.value:g}",
-        remedy=_CHECK_SPEED if wanted.source else f"{_CHECK_SPEED} {_DECLARE}",
+        remedy=_CHECK_SPEED if is_certain else f"{_CHECK_SPEED} {_DECLARE}",
     )

@@ -1,20 +1,27 @@
 """Each compute NIC in depth: its PCIe link, firmware, MTU, counters and signal."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from fabverify.checks.check import Subject, check
 from fabverify.checks.figures import error_counters
 from fabverify.checks.gpu import is_virtual
-from fabverify.checks.rdma import SYSFS, each_nic, present_nics, while_up
+from fabverify.checks.rdma import SYSFS, each_nic, of_adapter, present_nics, while_up
 from fabverify.checks.traits import firmware_trait, host_traits, nic_traits
-from fabverify.facts.probe import absent, need, shown
+from fabverify.facts.ports import Signal
+from fabverify.facts.probe import need, shown
 from fabverify.facts.rdma import RdmaDevice
 from fabverify.model.results import Finding, Status, skipped
+from fabverify.model.text import counted
 
 CLEAN = "Clean and reseat the cable at both ends, or replace it or its transceivers."
 
 # InfiniBand's specification allows 1e-12. DeepOps drains a node at about 1e-9.
 _POOR_BER, _BAD_BER = 1e-12, 1e-9
+_MOST_FLAPS = 4  # Azure's health checks drain a node at five
+
+
+def port_errors(node: Subject, nic: RdmaDevice) -> Mapping[str, int]:
+    return of_adapter(node, nic, need(node.facts.counters).get(nic.name), "RDMA error counters")
 
 
 @check("rdma.manager", SYSFS)
@@ -25,7 +32,7 @@ def rdma_manager(node: Subject) -> Iterator[Finding]:
     """
 
     def manager(nic: RdmaDevice) -> Finding:
-        if lid := shown(while_up(nic).port.sm_lid, "the subnet manager's LID"):
+        if lid := node.exposed(while_up(nic).port.sm_lid, "the subnet manager's LID"):
             return Finding("pass", f"configured by the subnet manager at LID {lid}")
         return Finding("fail", "no subnet manager is known to it", "Start opensm, or check UFM.")
 
@@ -41,9 +48,10 @@ def rdma_pcie(node: Subject) -> Iterator[Finding]:
     """
 
     def pcie(nic: RdmaDevice) -> Finding:
-        device = shown(need(node.facts.pci).get(nic.pci or ""), "NIC PCIe links")
-        link, best = shown(device.link, "NIC PCIe links"), shown(device.own_best, "NIC PCIe links")
-        best = min(best, device.slot_best or best, key=lambda each: each.gbps)
+        what = "NIC PCIe links"
+        device = of_adapter(node, nic, need(node.facts.pci).get(nic.pci or ""), what)
+        link = of_adapter(node, nic, device.link, what)
+        best = of_adapter(node, nic, device.own_best, what).in_slot(device.slot_best)
         rate = nic.port.rate_gbps if nic.port.active else None
         is_enough = link.gbps >= (rate or 0)
         # A guest's slot is made up, so there it is only the rate that counts.
@@ -70,7 +78,8 @@ def rdma_firmware(node: Subject) -> Iterator[Finding]:
     """
 
     def firmware(nic: RdmaDevice) -> Finding:
-        version, remedy = shown(nic.firmware, "NIC firmware"), "Update it with mlxfwmanager."
+        version = of_adapter(node, nic, nic.firmware, "NIC firmware")
+        remedy = "Update it with mlxfwmanager."
         return node.expected.peers.compare(firmware_trait(nic), version, remedy)
 
     return each_nic(node, firmware, "ib", "roce")
@@ -138,7 +147,7 @@ def rdma_counters(node: Subject) -> Iterator[Finding]:
     """
 
     def saturation(nic: RdmaDevice) -> Finding:
-        counts = shown(need(node.facts.counters).get(nic.name), "RDMA error counters")
+        counts = port_errors(node, nic)
         limits = {name: counter.sticks_at for name, counter in error_counters().items()}
         if stuck := [name for name, count in counts.items() if count == limits.get(name)]:
             remedy = "Clear the counters (`perfquery -R -C DEVICE`) and run again."
@@ -146,6 +155,29 @@ def rdma_counters(node: Subject) -> Iterator[Finding]:
         return Finding("pass", "no error counter is saturated")
 
     return each_nic(node, saturation)
+
+
+@check("rdma.flaps", f"link_downed in {SYSFS}")
+def rdma_flaps(node: Subject) -> Iterator[Finding]:
+    """No link has gone down five times more often than the node's steadiest, which is the measure
+    of reboots and switch maintenance.
+
+    A flapping link is up whenever someone looks, and ends a job each time that it drops.
+    """
+    counters, nics = need(node.facts.counters), present_nics(node, "ib", "roce").values()
+    counts = (counters.get(nic.name, {}).get("link_downed") for nic in nics if nic.port.active)
+    drops = [count for count in counts if count is not None]
+    fewest = min(drops) if len(drops) > 1 else 0
+
+    def flaps(nic: RdmaDevice) -> Finding:
+        own = shown(port_errors(node, while_up(nic)).get("link_downed"), "how often links drop")
+        message = f"its link has gone down {counted(own, 'time')}"
+        if own <= fewest + _MOST_FLAPS:
+            return Finding("pass", message)
+        remedy = f"{CLEAN} Then clear the count: `perfquery -R -C DEVICE`."
+        return Finding("warn", message, remedy, value=own, high=fewest + _MOST_FLAPS, unit="times")
+
+    return each_nic(node, flaps, "ib", "roce")
 
 
 @check("rdma.signal", "`mlxlink -m -c`, as root")
@@ -157,9 +189,10 @@ def rdma_signal(node: Subject) -> Iterator[Finding]:
     """
 
     def signal(nic: RdmaDevice) -> Finding:
-        reading = shown(need(node.facts.signals).get(while_up(nic).name), "its NICs' signal")
+        signals = need(node.facts.signals)
+        reading = shown(signals.get(while_up(nic).name), "its NICs' signal")
         if reading.refusal:
-            raise absent("not-applicable", f"mlxlink cannot read the NIC: {reading.refusal}")
+            return _refused(node, nic, signals, f"mlxlink cannot read the NIC: {reading.refusal}")
         rate = reading.bit_error_rate
         if rate is not None and rate > _POOR_BER:
             message = f"bit error rate is {rate:.0e}, expected at most {_POOR_BER:.0e}"
@@ -177,3 +210,11 @@ def rdma_signal(node: Subject) -> Iterator[Finding]:
         return Finding("pass", "the signal is clean", value=rate, high=_POOR_BER)
 
     return each_nic(node, signal, "ib", "roce")
+
+
+def _refused(node: Subject, nic: RdmaDevice, signals: Mapping[str, Signal], said: str) -> Finding:
+    """Secure Boot's lockdown keeps even root from every adapter, but never from just one."""
+    twins = (other for other in need(node.facts.rdma) if other.board == nic.board)
+    if any(twin.name in signals and not signals[twin.name].refusal for twin in twins):
+        return Finding("error", said, "Look in dmesg for its firmware; reset it with mlxfwreset.")
+    return skipped("no-privilege" if node.facts.is_bare_metal else "not-applicable", said)

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from fabverify.checks.check import Subject, check
-from fabverify.checks.rdma import SYSFS, each_nic, while_up
+from fabverify.checks.rdma import SYSFS, each_nic, of_adapter, while_up
 from fabverify.checks.traits import listed, nic_traits
-from fabverify.facts.probe import known, need, shown
+from fabverify.facts.probe import absent, known, need, shown
 from fabverify.facts.rdma import RdmaDevice
 from fabverify.facts.roce import RocePort
 from fabverify.facts.software import nccl_version
@@ -16,7 +16,9 @@ _TAKES_GID_0 = VersionRange("<2.21")  # later versions search for a routable GID
 
 
 def _port(node: Subject, nic: RdmaDevice) -> RocePort:
-    return shown(need(node.facts.roce).get(while_up(nic).name), "its RoCE ports")
+    if nic.fabric != "roce":
+        raise absent("blocked", "the port is not on Ethernet")
+    return node.exposed(need(node.facts.roce).get(while_up(nic).name), "its RoCE ports")
 
 
 def _dscp(node: Subject, nic: RdmaDevice) -> int:
@@ -47,7 +49,7 @@ def roce_gid(node: Subject) -> Iterator[Finding]:
 
 def _gid(node: Subject, nic: RdmaDevice) -> Finding:
     gids = _port(node, nic).gids
-    shown(gids or None, "its GID tables")
+    node.exposed(gids or None, "its GID tables")
     good = [gid.index for gid in gids if gid.is_routable]
     setting = need(node.facts.nccl_env).get("NCCL_IB_GID_INDEX")
     index = setting.number if setting and setting.value and setting.number >= 0 else None
@@ -84,7 +86,10 @@ def _qos(node: Subject, nic: RdmaDevice) -> Finding:
         remedy = f"Set NCCL_IB_TC={(wanted.dscp or 0) * 4 + 2}, and any class forced in sysfs."
         message = f"NCCL sends DSCP {dscp}, expected {wanted.dscp}"
         return Finding("fail", message, remedy, expected_from="inventory")
-    qos = shown(need(node.facts.qos).get(nic.name), "its NICs' QoS")
+    found, what = need(node.facts.qos).get(nic.name), "its NICs' QoS"
+    # mlnx_qos reads NVIDIA's adapters only, and only they have a hca_type such as MT4129.
+    is_nvidias = (nic.chip or "").startswith("MT")
+    qos = of_adapter(node, nic, found, what) if is_nvidias else shown(found, what)
     priority = _priority(node, nic)
     is_meant_lossless = bool(qos.pfc_priorities) if wanted.lossless is None else wanted.lossless
     if is_meant_lossless and priority not in qos.pfc_priorities:
@@ -95,7 +100,7 @@ def _qos(node: Subject, nic: RdmaDevice) -> Finding:
             "Set NCCL_IB_TC to the lossless class, or correct `mlnx_qos --trust dscp --pfc`.",
         )
     remedy = "Apply the same `mlnx_qos --trust --pfc` on every NIC, at every boot."
-    summary = shown(nic_traits(node.facts, nic)["QoS"], "its NICs' QoS")
+    summary = shown(nic_traits(node.facts, nic)["QoS"], what)
     return node.expected.peers.compare("QoS", summary, remedy, odd="fail")
 
 

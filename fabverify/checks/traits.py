@@ -45,6 +45,9 @@ def host_traits(facts: NodeFacts) -> Mapping[str, str | None]:
             "kernel": system.kernel,
             "distribution": system.distribution,
             "CPU count": _figure(system.cpus),
+            "CPU model": system.cpu_model,
+            "NUMA node count": _figure(system.numa_nodes),
+            "NVMe drive count": str(system.nvme_drives),
             "memory": str(system.memory // MIB) if system.memory else None,
             "governor": ",".join(system.governors) or None,
             "RDMA driver": system.rdma_stack or "the kernel's own",
@@ -71,8 +74,14 @@ def vbios_trait(gpu: Gpu) -> str:
     return f"VBIOS of board {gpu.board}" if gpu.board else "VBIOS"
 
 
+def partition_trait(nvlink_domain: str) -> Trait:
+    rack, _, partition = nvlink_domain.partition("/")
+    return f"NVLink partition in {rack}", partition
+
+
 def gpu_traits(gpu: Gpu) -> Mapping[str, str | None]:
     return {
+        **dict([partition_trait(gpu.nvlink_domain)] if gpu.nvlink_domain else []),
         vbios_trait(gpu): gpu.vbios,
         "PCIe width": _figure(gpu.pcie.width, "x{:g}"),
         "best PCIe generation": _figure(gpu.pcie.max_generation),
@@ -83,11 +92,16 @@ def firmware_trait(nic: RdmaDevice) -> str:
     return f"firmware of board {nic.board}" if nic.board else "firmware"
 
 
+def rate_trait(nic: RdmaDevice) -> str:
+    return f"link rate of {nic.name}"
+
+
 def nic_traits(facts: NodeFacts, nic: RdmaDevice) -> Mapping[str, str | None]:
     roce, qos = (known(facts.roce) or {}).get(nic.name), (known(facts.qos) or {}).get(nic.name)
     mtu = (known(facts.mtus) or {}).get(nic.name) or (roce.mtu if roce else None)
     return {
         firmware_trait(nic): nic.firmware,
+        rate_trait(nic): _figure(nic.port.rate_gbps) if nic.port.active else None,
         "MTU": _figure(mtu) if nic.port.active else None,
         "QoS": f"trust {qos.trust}, PFC on {listed(qos.pfc_priorities)}" if qos else None,
     }

@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from xml.etree import ElementTree
 
 from fabverify.facts.gpu_state import (
+    FAILED_QUERY,
     FabricState,
     Memory,
     PcieLink,
     Thermals,
     counters_of,
     fabric_of,
+    failed_query_of,
     memory_of,
     pcie_of,
     text_at,
@@ -22,7 +24,6 @@ from fabverify.facts.probe import NOT_FOUND, SHOW, Probe, number_in, tagged_line
 from fabverify.model.text import counted, excerpt
 from fabverify.remote.script import Reply
 
-_LOST = re.compile(r"Unknown Error|GPU is lost|GPU requires reset", re.IGNORECASE)
 _ROOT_OPENS, _ROOT_CLOSES = "<nvidia_smi_log>", "</nvidia_smi_log>"
 # Inside a container other jobs' processes are hidden, but the memory that they hold is not.
 _HIDDEN_JOB_MIB = 2048
@@ -49,6 +50,7 @@ class Gpu:
     pcie: PcieLink
     fabric: FabricState
     counters: Mapping[str, int]
+    failed_query: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,8 +88,8 @@ def parse_nvidia_smi(reply: Reply) -> GpuReport:
     said = excerpt(re.sub(r"<[?!][^>]*>", "", before) + after)
     return GpuReport(
         driver_version=text_at(root, "driver_version") or None,
-        gpus=tuple(gpu for gpu in gpus if not _LOST.search(gpu.model)),
-        lost=tuple(gpu.pci for gpu in gpus if _LOST.search(gpu.model)),
+        gpus=tuple(gpu for gpu in gpus if not FAILED_QUERY.search(gpu.model)),
+        lost=tuple(gpu.pci for gpu in gpus if FAILED_QUERY.search(gpu.model)),
         complaint=(said or f"exit status {reply.status}") if reply.status else None,
         cuda_version=value_at(root, "cuda_version"),
     )
@@ -122,6 +124,7 @@ def _gpu(index: int, element: ElementTree.Element) -> Gpu:
         pcie=pcie_of(element),
         fabric=fabric_of(element),
         counters=counters_of(element),
+        failed_query=failed_query_of(element),
     )
 
 

@@ -7,7 +7,16 @@ from xml.etree.ElementTree import Element
 from fabverify.facts.probe import number_in
 from fabverify.model.text import excerpt
 
-_NO_VALUE = re.compile(r"N/A|Not Supported|Unknown Error|Insufficient Perm|Requested func|^$")
+FAILED_QUERY = re.compile(r"Unknown Error|GPU is lost|GPU requires reset", re.IGNORECASE)
+
+_NO_VALUE = re.compile(
+    rf"N/A|Not Supported|Insufficient Perm|Requested func|^$|{FAILED_QUERY.pattern}", re.IGNORECASE
+)
+# Elsewhere, as for the addressing mode, healthy GPUs answer "Unknown Error" too.
+_VITAL = (
+    *("temperature", "performance_state", "gpu_power_readings", "power_readings"),
+    *("ecc_mode", "fb_memory_usage", "pci/pci_gpu_link_info"),
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +36,8 @@ class Thermals:
     slowdowns: tuple[str, ...] | None  # the active reasons for lowered clocks
     power_limit: float | None
     default_power_limit: float | None
+    clock: float | None  # MHz, as set for applications
+    default_clock: float | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +47,7 @@ class PcieLink:
     generation: float | None
     max_generation: float | None  # that both the GPU and its slot can do
     is_working: bool  # at rest, a GPU lowers the generation to save power
+    is_awake: bool  # in its highest performance state, at rest or not
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +75,13 @@ def _number_at(element: Element, *paths: str) -> float | None:
 
 def _any_yes(element: Element, *paths: str) -> bool:
     return any(text_at(element, path) == "Yes" for path in paths)
+
+
+def failed_query_of(gpu: Element) -> str | None:
+    """The first reading of its health in whose place the driver gives an error."""
+    readings = (each for path in _VITAL for part in gpu.findall(path) for each in part.iter())
+    failed = (each for each in readings if FAILED_QUERY.search(each.text or ""))
+    return next((f"{each.tag} reads {excerpt(each.text or '')!r}" for each in failed), None)
 
 
 def memory_of(gpu: Element) -> Memory:
@@ -114,6 +133,8 @@ def thermals_of(gpu: Element) -> Thermals:
         default_power_limit=_number_at(
             gpu, "gpu_power_readings/default_power_limit", "power_readings/default_power_limit"
         ),
+        clock=_number_at(gpu, "applications_clocks/graphics_clock"),
+        default_clock=_number_at(gpu, "default_applications_clocks/graphics_clock"),
     )
 
 
@@ -126,14 +147,14 @@ def _slowdowns(gpu: Element) -> tuple[str, ...] | None:
 
 
 def pcie_of(gpu: Element) -> PcieLink:
-    link = "pci/pci_gpu_link_info"
+    link, is_awake = "pci/pci_gpu_link_info", value_at(gpu, "performance_state") == "P0"
     return PcieLink(
         width=_number_at(gpu, f"{link}/link_widths/current_link_width"),
         max_width=_number_at(gpu, f"{link}/link_widths/max_link_width"),
         generation=_number_at(gpu, f"{link}/pcie_gen/current_link_gen"),
         max_generation=_number_at(gpu, f"{link}/pcie_gen/max_link_gen"),
-        is_working=value_at(gpu, "performance_state") == "P0"
-        and "gpu_idle" not in (_slowdowns(gpu) or ()),
+        is_working=is_awake and "gpu_idle" not in (_slowdowns(gpu) or ()),
+        is_awake=is_awake,
     )
 
 

@@ -3,11 +3,12 @@
 import re
 from collections import defaultdict
 from dataclasses import dataclass, replace
+from posixpath import normpath
 
 from fabverify.facts.limits import Limit, limit_in
 from fabverify.facts.probe import SHOW, Probe, number_in, succeeded, tagged_lines
 from fabverify.model.units import KIB
-from fabverify.remote.script import Reply
+from fabverify.remote.script import DENIED, Reply
 
 _SYSTEM = r"""cd "$ROOT/" || exit
 first() {
@@ -18,15 +19,21 @@ first() {
 }
 show proc/sys/kernel/osrelease sys/devices/system/cpu/online proc/driver/nvidia/version \
   sys/devices/system/cpu/cpufreq/policy*/scaling_governor sys/module/mlx5_core/version \
-  sys/module/nvidia_peermem/version sys/kernel/mm/memory_peers/nv_mem*/version
+  sys/module/nvidia_peermem/version sys/kernel/mm/memory_peers/nv_mem*/version \
+  sys/devices/system/node/has_cpu sys/class/nvme/nvme*/transport
 first proc/meminfo 'MemTotal:*'
 first etc/os-release 'PRETTY_NAME=*'
 first proc/cpuinfo 'flags* hypervisor*' virtual
+first ./proc/cpuinfo 'model name*'
 first proc/cmdline '*iommu=pt*' passthrough
 first proc/cmdline '*iommu.passthrough=1*' passthrough"""
 
 # kthreadd is there on every host, so without it the host's processes are hidden from us.
-_DAEMONS = r"""for process in "$ROOT"/proc/[0-9]*; do
+# A container hides them from root as well; /proc's hidepid option does not.
+_DAEMONS = rf"""[ -e "$ROOT/proc/1/comm" ] || while read -r _ folder _ options _; do
+  case $folder:$options in /proc:*hidepid=*) exit {DENIED} ;; esac
+done 2>/dev/null <"$ROOT/proc/mounts"
+for process in "$ROOT"/proc/[0-9]*; do
   read -r name <"$process/comm" || continue
   case $name in
     kthreadd | nv-fabricmanage* | nvidia-imex) printf 'running\t%s\n' "$name" ;;
@@ -37,12 +44,25 @@ if command -v nv-fabricmanager >/dev/null; then
   printf 'manager\t%s\n' "$(nv-fabricmanager --version 2>&1 | head -n 1)"
 fi
 for channel in "$ROOT"/dev/nvidia-caps-imex-channels/*; do
-  if [ -e "$channel" ]; then printf 'channel\t%s\n' "${channel##*/}"; break; fi
+  if [ -e "$channel" ]; then printf 'channel\t%s\n' "${{channel##*/}}"; break; fi
 done
 while read -r peer || [ -n "$peer" ]; do
   case $peer in '' | \#*) ;; *) printf 'imex peer\t%s\n' "$peer" ;; esac
 done 2>/dev/null <"$ROOT/etc/nvidia-imex/nodes_config.cfg"
 exit 0"""
+
+# Only the folder, type and "is it optional" leave the node: a mount's options can hold a password.
+_MOUNTS = r"""[ -r "$ROOT/etc/fstab" ] || exit 0
+while read -r _ folder _; do printf 'mounted\t%s\n' "$folder"; done <"$ROOT/proc/mounts" || exit
+while read -r source folder type options _ || [ -n "$source" ]; do
+  case $source in '' | \#*) continue ;; esac
+  case $folder in /*) ;; *) continue ;; esac
+  case ,$options, in *,noauto,*) continue ;; *,nofail,*) need=optional ;; *) need=needed ;; esac
+  printf '%s\t%s %s\n' "$need" "$type" "$folder"
+done <"$ROOT/etc/fstab"
+"""
+# Cloud images list local disks with nofail, which some of their machines do not have.
+_SHARED = re.compile(r"nfs4?|lustre|gpfs|wekafs|beegfs|ceph|cifs|virtiofs|efs")
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +77,9 @@ class System:
     rdma_stack: str | None  # the version of NVIDIA's out-of-tree mlx5 driver
     has_open_gpu_driver: bool | None
     peer_memory: tuple[str, ...]  # the markers by which NCCL knows of a peer-memory module
+    cpu_model: str | None = None
+    numa_nodes: int | None = None  # those with CPUs
+    nvme_drives: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,13 +120,12 @@ def parse_interfaces(reply: Reply) -> dict[str, bool]:
 
 def parse_system(reply: Reply) -> System:
     files = {path: line for path, line in tagged_lines(reply) if line}
-    online = re.findall(r"(\d+)(?:-(\d+))?", files.get("sys/devices/system/cpu/online", ""))
     kibibytes = number_in(files.get("proc/meminfo", "").removeprefix("MemTotal:"))
     gpu_driver = files.get("proc/driver/nvidia/version")
     return System(
         kernel=files.get("proc/sys/kernel/osrelease"),
         distribution=files.get("etc/os-release", "").partition("=")[2].strip("\"'") or None,
-        cpus=sum(int(last or first) - int(first) + 1 for first, last in online) or None,
+        cpus=_count_of(files.get("sys/devices/system/cpu/online", "")),
         memory=int(kibibytes * KIB) if kibibytes else None,
         governors=tuple(sorted({line for path, line in files.items() if "cpufreq" in path})),
         is_virtual="proc/cpuinfo" in files,
@@ -111,7 +133,28 @@ def parse_system(reply: Reply) -> System:
         rdma_stack=files.get("sys/module/mlx5_core/version"),
         has_open_gpu_driver="Open Kernel Module" in gpu_driver if gpu_driver else None,
         peer_memory=tuple(path.split("/")[-2] for path in files if "peer" in path),
+        cpu_model=" ".join(files.get("./proc/cpuinfo", "").partition(":")[2].split()) or None,
+        numa_nodes=_count_of(files.get("sys/devices/system/node/has_cpu", "")),
+        nvme_drives=sum("nvme" in path and line == "pcie" for path, line in files.items()),
     )
+
+
+def _count_of(ranges: str) -> int | None:
+    """Of a list such as 0-55,112-167."""
+    spans = re.findall(r"(\d+)(?:-(\d+))?", ranges)
+    return sum(int(last or first) - int(first) + 1 for first, last in spans) or None
+
+
+def parse_mounts(reply: Reply) -> dict[str, bool]:
+    """Whether each folder that /etc/fstab asks for is mounted."""
+    lines = list(tagged_lines(reply))
+    mounted = {folder for tag, folder in lines if tag == "mounted"}
+    entries = [(tag, *line.split(" ", 1)) for tag, line in lines if tag != "mounted"]
+    return {
+        normpath(folder): normpath(folder) in mounted
+        for tag, kind, folder in entries
+        if kind != "swap" and (tag == "needed" or _SHARED.fullmatch(kind))
+    }
 
 
 def parse_daemons(reply: Reply) -> Daemons:
@@ -133,7 +176,10 @@ def parse_daemons(reply: Reply) -> Daemons:
 HOSTNAME = Probe("hostname", "the host name", lambda _: "uname -n", parse_hostname)
 CLOCK = Probe("clock", "the time", lambda _: "date +%s", lambda reply: Clock(int(succeeded(reply))))
 SYSTEM = Probe("system", "/proc and /sys", lambda _: SHOW + _SYSTEM, parse_system)
-DAEMONS = Probe("daemons", "the list of processes", lambda _: _DAEMONS, parse_daemons)
+DAEMONS = Probe(
+    "daemons", "the list of processes", lambda _: _DAEMONS, parse_daemons, wants_root=True
+)
+MOUNTS = Probe("mounts", "the mounts", lambda _: _MOUNTS, parse_mounts)
 INTERFACES = Probe(
     "interfaces",
     "/sys/class/net",

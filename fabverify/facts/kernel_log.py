@@ -8,18 +8,19 @@ from functools import cache
 from pathlib import Path
 
 from fabverify.documents.schema import Schema, Text, read_named
-from fabverify.facts.probe import Probe, absent, installed, number_in, tagged_lines
+from fabverify.facts.probe import Probe, installed, number_in, tagged_lines
 from fabverify.model.text import excerpt
 from fabverify.remote.script import DENIED, Reply
 
 # One faulty kernel can log an Xid thousands of times, so of a run of like lines the last is kept.
 _COMMAND = rf"""command -v dmesg >/dev/null || exit 127
-log=$(dmesg 2>&1) || case $log in
+log=$(LC_ALL=C dmesg 2>&1) || case $log in
   *ermitted* | *ermission*) exit {DENIED} ;;
   *) printf '%s\n' "$log"; exit 1 ;;
 esac
 read -r uptime _ 2>/dev/null <"$ROOT/proc/uptime"
 printf 'uptime\t%s\nlength\t%s\n' "$uptime" "${{#log}}"
+case $log in '['*) printf 'first\t%.20s\n' "$log" | head -n 1 ;; esac
 printf '%s\n' "$log" | {{
   held= kind=
   while IFS= read -r line; do
@@ -33,6 +34,7 @@ printf '%s\n' "$log" | {{
 }}"""
 
 _XID = re.compile(r"(S?Xid) \(PCI:([0-9a-f:]+)[^)]*\): (\d+),(.*)", re.IGNORECASE)
+_BOOT_SECONDS = 300  # a large server can overflow the log while it boots
 _STAMP = re.compile(r"\[\s*(\d+\.\d+)\]")
 
 
@@ -55,6 +57,15 @@ class Event:
 class KernelLog:
     uptime: float | None
     events: tuple[Event, ...]
+    is_empty: bool = False  # as in a container, or after `dmesg -C`
+    first_seconds: float | None = None  # of its oldest line
+
+    @property
+    def hours_held(self) -> float | None:
+        """How far back it reaches, if it has been cleared or has overflowed since boot."""
+        if self.uptime is None or (self.first_seconds or 0) < _BOOT_SECONDS:
+            return None
+        return max(self.uptime - (self.first_seconds or 0), 0) / 3600
 
     def within(self, hours: float | None) -> list[Event]:
         """An event that cannot be dated counts as recent."""
@@ -71,16 +82,23 @@ def signs() -> Mapping[str, Sign]:
 
 def parse_kernel_log(reply: Reply) -> KernelLog:
     lines = list(tagged_lines(installed(reply, "dmesg")))
-    heading = dict(lines[:2])
-    if not number_in(heading["length"]):
-        raise absent("not-applicable", "the kernel's log is empty, as in a container")
+    heading = {tag: line for tag, line in lines if tag != "line"}
     events = (_event(line) for tag, line in lines if tag == "line")
-    return KernelLog(number_in(heading["uptime"]), tuple(filter(None, events)))
+    return KernelLog(
+        uptime=number_in(heading["uptime"]),
+        events=tuple(filter(None, events)),
+        is_empty=not number_in(heading["length"]),
+        first_seconds=_seconds(heading.get("first", "")),
+    )
+
+
+def _seconds(line: str) -> float | None:
+    stamp = _STAMP.match(line)
+    return float(stamp[1]) if stamp else None
 
 
 def _event(line: str) -> Event | None:
-    stamp = _STAMP.match(line)
-    seconds = float(stamp[1]) if stamp else None
+    seconds = _seconds(line)
     if xid := _XID.search(line):
         return Event(xid[1], seconds, xid[2].lower(), int(xid[3]), excerpt(xid[4]))
     text = excerpt(_STAMP.sub("", line))

@@ -26,6 +26,9 @@ NIC firmware fault:
 NIC overheating:
   text: "High temperature on sensors"
   remedy: Check the airflow over the NIC and its transceiver.
+cable error:
+  text: "Port module event[error]"
+  remedy: Reseat or replace the cable or transceiver of the NIC that the line names.
 # fs/ext4/super.c
 read-only file system:
   text: "Remounting filesystem read-only"

@@ -21,7 +21,7 @@ _COMMAND = rf"""keep() {{
       export[[:blank:]]NCCL_*=* | [[:blank:]]*NCCL_*=*)
         [ "$1" = '{ENVIRONMENT}' ] || printf '%s\t%s=\n' "$1" "${{line%%=*}}" ;;
     esac
-    case $line in NCCL_TOPO_FILE=?* | NCCL_GRAPH_FILE=?* | NCCL_NET_PLUGIN=/*)
+    case $line in NCCL_TOPO_FILE=?* | NCCL_GRAPH_FILE=?* | NCCL_*_PLUGIN=/*)
       [ -r "$ROOT${{line#*=}}" ] || printf '{_UNREADABLE}\t%s\n' "${{line#*=}}" ;;
     esac
   done

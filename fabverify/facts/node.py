@@ -10,6 +10,7 @@ from fabverify.facts.host import (
     DAEMONS,
     HOSTNAME,
     INTERFACES,
+    MOUNTS,
     SYSTEM,
     Clock,
     Daemons,
@@ -22,7 +23,7 @@ from fabverify.facts.nccl_env import NCCL_ENV, NcclSetting
 from fabverify.facts.nvlink import NVLINK_ERRORS, NVLINKS, TOPOLOGY, Counters
 from fabverify.facts.pci import ACS, PCI, PciDevice
 from fabverify.facts.ports import COUNTERS, MTUS, SIGNALS, Signal
-from fabverify.facts.probe import NEEDS_ROOT, Fact, MissingEvidenceError, Probe, Unknown
+from fabverify.facts.probe import NEEDS_ROOT, Fact, MissingEvidenceError, Probe, Unknown, known
 from fabverify.facts.rdma import RDMA, RdmaDevice
 from fabverify.facts.roce import QOS, ROCE, Qos, RocePort
 from fabverify.facts.software import (
@@ -40,7 +41,7 @@ from fabverify.remote.script import DENIED, SUDO_REFUSED, Reply, Script, Step
 
 # nvidia-smi comes last: when it hangs it can take the node with it.
 PROBES: tuple[Probe[Any], ...] = (
-    *(CLOCK, HOSTNAME, SYSTEM, DAEMONS, LOGIN_LIMITS, INTERFACES, PCI, ACS, KERNEL_LOG),
+    *(CLOCK, HOSTNAME, SYSTEM, DAEMONS, MOUNTS, LOGIN_LIMITS, INTERFACES, PCI, ACS, KERNEL_LOG),
     *(RDMA, COUNTERS, MTUS, ROCE, QOS, SIGNALS),
     *(JOB_LIMITS, SPACE, NCCL_ENV, LIBRARIES, EFA_DOMAINS, NCCL_TESTS, NCCL_TESTS_SIZE, MPIRUN),
     *(KERNEL_DRIVER, GPUS, NVLINKS, NVLINK_ERRORS, TOPOLOGY),
@@ -58,6 +59,7 @@ class NodeFacts:
     hostname: str | Unknown
     system: System | Unknown
     daemons: Daemons | Unknown
+    mounts: Mapping[str, bool] | Unknown
     login_limits: Limits | Unknown
     interfaces: Mapping[str, bool] | Unknown
     pci: Mapping[str, PciDevice] | Unknown
@@ -82,6 +84,21 @@ class NodeFacts:
     nvlinks: Mapping[str, tuple[float, ...]] | Unknown
     nvlink_errors: Counters | Unknown
     topology: Mapping[str, tuple[str, ...]] | Unknown
+
+    @property
+    def is_virtual(self) -> bool:
+        system, report = known(self.system), known(self.gpus) or GpuReport(None)
+        return bool(system and system.is_virtual) or any(gpu.is_virtual for gpu in report.gpus)
+
+    @property
+    def is_container(self) -> bool:
+        daemons = known(self.daemons)
+        return daemons is not None and not daemons.are_visible
+
+    @property
+    def is_bare_metal(self) -> bool:
+        """Until there is a sign of anything else, so that no excuse is made up for a node."""
+        return not self.is_virtual and not self.is_container
 
 
 def collection_script(

@@ -4,17 +4,22 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from fabverify.facts.probe import SHOW, Probe, number_in, tagged_lines
+from fabverify.facts.probe import SHOW, Probe, number_in, tagged_blocks, tagged_lines
 from fabverify.remote.script import DENIED, Reply
 
-# `cd -P` follows a link with no process started.
+# `cd -P` follows a link with no process started. Every second folder above a device is the
+# upstream port of a PCIe switch, and so the lower end of another link.
 _DEVICES = r"""for device in "$ROOT"/sys/bus/pci/devices/*; do
   { read -r class <"$device/class" && read -r vendor <"$device/vendor"; } 2>/dev/null || continue
   case $vendor:$class in 0x10de:0x03* | 0x10de:0x0680* | *:0x02* | *:0x0c06*) ;; *) continue ;; esac
   cd -P "$device" || continue
   printf 'device\t%s\n' "$PWD"
-  show class vendor current_link_speed current_link_width max_link_speed max_link_width \
-    ../max_link_speed ../max_link_width iommu_group/type
+  show class vendor iommu_group/type
+  for end in . ../.. ../../../.. ../../../../../..; do
+    [ -e "$end/current_link_width" ] || continue
+    show "$end"/current_link_speed "$end"/current_link_width "$end"/max_link_speed \
+      "$end"/max_link_width "$end"/../max_link_speed "$end"/../max_link_width
+  done
   for link in physfn iommu_group; do if [ -e "$link" ]; then printf '%s\t\n' "$link"; fi; done
   if cd -P ./driver 2>/dev/null; then printf 'driver\t%s\n' "${PWD##*/}"; fi
 done"""
@@ -51,6 +56,20 @@ class Link:
     def __str__(self) -> str:
         return f"x{self.lanes:g} at {self.gigatransfers:g} GT/s"
 
+    def in_slot(self, slot: "Link | None") -> "Link":
+        """Speed and width are negotiated apart: Gen4 x16 in a Gen5 x8 slot is Gen4 x8."""
+        slot = slot or self
+        return Link(min(self.gigatransfers, slot.gigatransfers), min(self.lanes, slot.lanes))
+
+
+@dataclass(frozen=True, slots=True)
+class Uplink:
+    """The link from a PCIe switch towards the CPU."""
+
+    switch: str
+    link: Link
+    best: Link
+
 
 @dataclass(frozen=True, slots=True)
 class PciDevice:
@@ -63,6 +82,8 @@ class PciDevice:
     own_best: Link | None
     slot_best: Link | None
     iommu: str | None  # the kind of its IOMMU domain: "" if the kernel is too old to say
+    is_virtual_function: bool = False
+    uplinks: tuple[Uplink, ...] = ()
 
     def shared_bridges(self, other: "PciDevice") -> int:
         return len(set(self.bridges) & set(other.bridges))
@@ -76,12 +97,7 @@ class PciDevice:
 
 
 def parse_pci(reply: Reply) -> Mapping[str, PciDevice]:
-    blocks: list[dict[str, str]] = []
-    for tag, value in tagged_lines(reply):
-        if tag == "device":
-            blocks.append({})
-        blocks[-1][tag] = value
-    return {device.address: device for device in map(_device, blocks)}
+    return {device.address: device for device in map(_device, tagged_blocks(reply, "device"))}
 
 
 def _device(files: Mapping[str, str]) -> PciDevice:
@@ -90,6 +106,12 @@ def _device(files: Mapping[str, str]) -> PciDevice:
         return Link(speed, lanes) if speed and lanes and "physfn" not in files else None
 
     *bridges, address = filter(_ADDRESS.fullmatch, files["device"].split("/"))
+    uplinks = []
+    for hops, switch in enumerate(bridges[-2::-2], 1):
+        end = "../../" * hops
+        now, best, slot = (link(end + name) for name in ("current", "max", "../max"))
+        if now and best and slot:
+            uplinks.append(Uplink(switch, now, best.in_slot(slot)))
     is_nvidia = files["vendor"] == _NVIDIA
     return PciDevice(
         address=address,
@@ -97,10 +119,12 @@ def _device(files: Mapping[str, str]) -> PciDevice:
         is_gpu=is_nvidia and files["class"].startswith("0x03"),
         is_nvswitch=is_nvidia and files["class"].startswith("0x0680"),
         driver=files.get("driver"),
-        link=link("current"),
-        own_best=link("max"),
-        slot_best=link("../max"),
+        link=link("./current"),
+        own_best=link("./max"),
+        slot_best=link("./../max"),
         iommu=files.get("iommu_group/type", files.get("iommu_group")),
+        is_virtual_function="physfn" in files,
+        uplinks=tuple(uplinks),
     )
 
 

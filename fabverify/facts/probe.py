@@ -68,8 +68,14 @@ def absent(reason: SkipReason, message: str) -> MissingEvidenceError:
     return MissingEvidenceError(Unknown(message, skip=reason))
 
 
+def lacking(what: str) -> MissingEvidenceError:
+    """For a check to raise when what it would read ought to be there, and is not."""
+    remedy = "Healthy hardware does. Look in dmesg for its driver, and in the evidence."
+    return MissingEvidenceError(Unknown(f"the node does not show {what}", remedy))
+
+
 def shown(value: Fact | None, what: str) -> Fact:
-    """A value that virtual machines and containers may hide."""
+    """A value that some healthy hardware lacks. For one that none does, see `Subject.exposed`."""
     if value is None:
         raise absent("not-applicable", f"the node does not show {what}")
     return value
@@ -103,3 +109,14 @@ def tagged_lines(reply: Reply) -> Iterator[tuple[str, str]]:
         tag, tab, value = line.partition("\t")
         if tab:
             yield tag, value
+
+
+def tagged_blocks(reply: Reply, first_tag: str) -> list[dict[str, str]]:
+    """The tagged lines, in groups that each start with `first_tag`."""
+    blocks: list[dict[str, str]] = []
+    for tag, value in tagged_lines(reply):
+        if tag == first_tag:
+            blocks.append({})
+        if blocks:
+            blocks[-1][tag] = value
+    return blocks

@@ -29,6 +29,8 @@ done"""
 
 _PATH = re.compile(r"/(sys/class/infiniband(?:_verbs)?|dev/infiniband)/([^/]+)/?(.*)")
 _PCI = re.compile(r"[0-9a-f]{4}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]$")
+# A multi-plane ConnectX-8 has such a twin for the subnet manager. It has no verbs, by design.
+_MANAGEMENT_ONLY = re.compile(r"smi\d+")
 _AMAZON = "0x1d0f"
 _FABRICS: Mapping[str, Fabric] = {"InfiniBand": "ib", "Ethernet": "roce"}
 
@@ -65,6 +67,11 @@ class RdmaDevice:
         blank = Port(1, None, None, None, None)
         return max(self.ports, key=lambda port: port.active, default=blank)
 
+    @property
+    def card(self) -> str:
+        """The same for the ports of one adapter."""
+        return (self.pci or self.name).partition(".")[0]
+
     def is_called(self, name: str) -> bool:
         """By its name or PCI address, the latter with or without its domain."""
         address = name.lower()[-12:]
@@ -88,6 +95,7 @@ def parse_rdma(reply: Reply) -> tuple[RdmaDevice, ...]:
     return tuple(
         _device(name, files[name], _access(name, owners, usable))
         for name in sorted(files, key=lambda name: (len(name), name))
+        if not _MANAGEMENT_ONLY.fullmatch(name)
     )
 
 

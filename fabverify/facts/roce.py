@@ -5,7 +5,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from fabverify.facts.ports import sections
-from fabverify.facts.probe import SHOW, Probe, installed, number_in, succeeded, tagged_lines
+from fabverify.facts.probe import (
+    NEEDS_ROOT,
+    SHOW,
+    MissingEvidenceError,
+    Probe,
+    installed,
+    number_in,
+    succeeded,
+    tagged_blocks,
+)
 from fabverify.remote.script import Reply
 
 # Runs @BODY@ in the folder of each Ethernet port, with $device and $netdev set.
@@ -65,12 +74,7 @@ class Qos:
 
 
 def parse_roce(reply: Reply) -> Mapping[str, RocePort]:
-    blocks: list[dict[str, str]] = []
-    for tag, value in tagged_lines(reply):
-        if tag == "device":
-            blocks.append({})
-        blocks[-1][tag] = value
-    return {files["device"]: _port(files) for files in blocks}
+    return {files["device"]: _port(files) for files in tagged_blocks(reply, "device")}
 
 
 def _port(files: Mapping[str, str]) -> RocePort:
@@ -107,6 +111,8 @@ def parse_qos(reply: Reply) -> Mapping[str, Qos]:
                 tuple(number for number, flag in enumerate(enabled[1].split()) if flag == "1"),
                 {int(d): int(prio) for prio, listed in rows for d in listed.split(",") if d},
             )
+    if not found and re.search("not permitted|Permission denied", reply.output):
+        raise MissingEvidenceError(NEEDS_ROOT)
     return found
 
 

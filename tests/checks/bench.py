@@ -3,6 +3,7 @@
 import re
 import shutil
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 
@@ -20,6 +21,16 @@ from fabverify.runner.survey import facts_in
 
 NICS = [f"mlx5_{index}" for index in range(8)]
 XML = "var/nvidia-smi -q -x"
+
+# Files that a probe only prints. A healthy node that differs in no more than these needs no
+# script of its own, which would take most of a test's time.
+_PRINTOUTS = {
+    XML: "gpus",
+    "var/nvidia-smi nvlink -s": "nvlinks",
+    "var/nvidia-smi nvlink -e": "nvlink_errors",
+    "var/nvidia-smi topo -m": "topology",
+}
+_healthy_transcripts = {}
 
 
 def nics(**changes):
@@ -50,22 +61,46 @@ class Bench:
     def __init__(self, folder, shell="sh"):
         self._folder = folder
         self.nodes = {}
+        self._unwritten = {}
         link_utilities(folder / "bin")
         (folder / "bin/sh").unlink()
         (folder / "bin/sh").symlink_to(shutil.which(shell))
 
     def add(self, files=None, settings=None, **description):
         name = f"n{len(self.nodes)}"
-        write_tree(SimulatedNode(name, **description), self._folder / name)
-        self.change(name, files or {})
         declared = {"root": str(self._folder / name), **(settings or {})}
         node_settings = Settings.model_validate({f"fabverify_{k}": v for k, v in declared.items()})
-        transcript = self._send(name, collection_script(node_settings))
+        self._unwritten[name] = (SimulatedNode(name, **description), files or {})
+        if description or settings or not (files or {}).keys() <= _PRINTOUTS.keys():
+            transcript = self._send(name, collection_script(node_settings))
+        else:
+            transcript = self._from_healthy(name, node_settings, files or {})
         self.nodes[name] = (node_settings, facts_in(transcript))
         return name
 
+    def _from_healthy(self, name, settings, files):
+        if name not in _healthy_transcripts:
+            fresh = Bench(self._folder / f"healthy {name}")
+            fresh._unwritten[name] = (SimulatedNode(name), {})
+            rooted = settings.model_copy(update={"root": str(fresh._folder / name)})
+            _healthy_transcripts[name] = fresh._send(name, collection_script(rooted))
+        replies = dict(_healthy_transcripts[name].replies)
+        for path, change in files.items():
+            reply = replies[_PRINTOUTS[path]]
+            replies[_PRINTOUTS[path]] = replace(reply, output=change(reply.output))
+        return replace(_healthy_transcripts[name], replies=replies)
+
+    def _write(self, name):
+        if name in self._unwritten:
+            node, files = self._unwritten.pop(name)
+            write_tree(node, self._folder / name)
+            # Its size is compared between nodes, and the stand-in's depends on where the tree is.
+            self.change(name, {"opt/nccl-tests/build/all_reduce_perf": program("")})
+            self.change(name, files)
+
     def change(self, name, files):
         """Maps a path in the tree to its new text, to a function of its old text, or to None."""
+        self._write(name)
         for relative, content in files.items():
             path = self._folder / name / relative
             if content is None:
@@ -100,6 +135,7 @@ class Bench:
         return lines
 
     def _send(self, name, script):
+        self._write(name)
         with pytest.MonkeyPatch.context() as patch, closing(Pool(1)) as pool:
             patch.setenv("PATH", f"{self._folder}/{name}/usr/bin:{self._folder}/bin")
             patch.setenv("HOME", "/home/ops")

@@ -61,6 +61,28 @@ ROCE = {
     },
 }
 
+SWITCH0 = "sys/devices/pci0000:15/0000:15:01.0/0000:16:00.0"
+
+# What a real server shows beyond the simulated one.
+DETAILED = {
+    "files": {
+        **{
+            f"{SWITCH0}/{end}_link_{name}": value
+            for end in ("current", "max", "../max")
+            for name, value in (("speed", "32.0 GT/s PCIe"), ("width", "16"))
+        },
+        "etc/fstab": (
+            "# a comment\nUUID=1 / ext4 defaults 0 1\n/swap.img none swap sw 0 0\n"
+            "/dev/sdb /mnt auto defaults,nofail 0 2\n/dev/sr0 /media/cd udf user,noauto 0 0\n"
+            "//fs/s /scratch/ cifs nofail,password=hunter2 0 0"
+        ),
+        "proc/mounts": "/dev/sda / ext4 rw 0 0\n//fs/s /scratch cifs rw 0 0\n",
+        "proc/cpuinfo": "model name\t: Intel(R) Xeon(R) Platinum 8480C\n",
+        "sys/devices/system/node/has_cpu": "0-1\n",
+        "sys/class/nvme/nvme0/transport": "pcie\n",
+    }
+}
+
 VIRTUAL = {"files": {XML: swap("mode>None<", "mode>Pass-Through<", 8)}}
 
 EFA = merged(

@@ -5,13 +5,26 @@ from dataclasses import replace
 import pytest
 
 from fabverify.checks.catalog import CHECKS, checks_matching
+from fabverify.checks.check import Check
 from fabverify.demo.node import Nic
+from fabverify.facts.host import MOUNTS
 from fabverify.facts.limits import Limit
 from fabverify.facts.node import PROBES, parse_facts
 from fabverify.facts.probe import Unknown
 from tests.checks import test_node_checks
 from tests.checks.bench import NICS, XML, assert_problems, nics, program, swap
-from tests.checks.shapes import EFA, NO_PFC, NVL72, PCIE_CARDS, ROCE, SPARSE, VIRTUAL, merged
+from tests.checks.shapes import (
+    DETAILED,
+    EFA,
+    NO_PFC,
+    NVL72,
+    PCIE_CARDS,
+    ROCE,
+    SPARSE,
+    SWITCH0,
+    VIRTUAL,
+    merged,
+)
 
 NIC = "sys/class/infiniband/mlx5_4"
 GPU0 = "sys/bus/pci/devices/0000:18:00.0"
@@ -68,6 +81,70 @@ ONE_NODE = {
         files({XML: lambda t: t[: t.rindex("<gpu id")] + "</nvidia_smi_log>", "proc/2": None}),
         [],
     ),
+    "a GPU short of a baseboard": ({"gpus": 7}, ["fail gpu.count: 7 GPUs .*baseboards of 4 or 8"]),
+    "a card for the display beside a baseboard": (
+        merged(
+            {"gpus": 5},
+            xml("H100 80GB HBM3", "T400", xml("<state>Completed", "<state>N/A")),
+            files(
+                {
+                    LINKS: swap("26.562 GB/s", "<inactive>", 18),
+                    "var/nvidia-smi topo -m": swap("NV18", "SYS", 5),
+                }
+            ),
+        ),
+        ["warn gpu.model: mixed"],
+    ),
+    "a GPU that needs a reset": (
+        xml(
+            "<gpu_temp>31 C",
+            "<gpu_temp>GPU requires reset",
+            xml("ecc>Enabled", "ecc>Unknown Error"),
+        ),
+        ["fail gpu.state GPU0: it does not answer: gpu_temp reads 'GPU requires reset'"],
+    ),
+    "a recovery that is due": (
+        xml("<uuid>", "<gpu_recovery_action>Reboot</gpu_recovery_action><uuid>"),
+        ["fail gpu.state GPU0: .*recovery: Reboot"],
+    ),
+    "an error that healthy GPUs give": (
+        xml("<uuid>", "<addressing_mode>Unknown Error</addressing_mode><uuid>"),
+        [],
+    ),
+    "one GPU without a reading, even in a guest": (
+        xml("<gpu_temp>31 C", "<gpu_temp>N/A", VIRTUAL),
+        ["error gpu.thermal GPU0: .*a temperature for every GPU"],
+    ),
+    "a baseboard without ECC": (xml("ecc>Enabled", "ecc>N/A", count=8), ["error gpu.memory GPU0"]),
+    "a guest without it": (xml("ecc>Enabled", "ecc>N/A", VIRTUAL, count=8), []),
+    "a lowered clock": (
+        xml(
+            "<uuid>",
+            "<applications_clocks><graphics_clock>900 MHz</graphics_clock></applications_clocks>"
+            "<default_applications_clocks><graphics_clock>1980 MHz</graphics_clock>"
+            "</default_applications_clocks><uuid>",
+        ),
+        ["warn gpu.power GPU0: its clock is set to 900 MHz"],
+    ),
+    "a slot with eight lanes": (
+        files(
+            {
+                f"{GPU0}/{end}_link_{name}": value
+                for end in ("current", "../max")
+                for name, value in (("speed", "32 GT/s"), ("width", "8"))
+            },
+            xml("<current_link_width>16", "<current_link_width>8"),
+        ),
+        ["warn gpu.pcie GPU0: its slot has only 8 lanes"],
+    ),
+    "a PCIe switch on half its lanes": (
+        files({f"{SWITCH0}/current_link_width": "8"}, DETAILED),
+        ["warn gpudirect.switches 0000:16:00.0: its link is x8 at 32 GT/s, expected x16"],
+    ),
+    "shared storage not mounted": (
+        files({"proc/mounts": swap("/scratch", "/other")}, DETAILED),
+        ["warn host.mounts /scratch: not mounted"],
+    ),
     "ECC errors": ({"ecc_errors": 2}, ["fail gpu.memory GPU3: 2 uncorrectable"]),
     "a remap pending": (xml("pending>No", "pending>Yes"), ["fail gpu.memory GPU0: .*reset"]),
     "a remap failed": (xml("failure>No", "failure>Yes"), ["fail gpu.memory GPU0: .*repaired"]),
@@ -90,7 +167,15 @@ ONE_NODE = {
         xml("<current_link_width>16", "<current_link_width>8", VIRTUAL, count=8),
         [],
     ),
-    "an idle GPU's slow link": (xml("<current_link_gen>5", "<current_link_gen>1"), []),
+    "a sleeping GPU's slow link": (
+        xml(">P0<", ">P8<", xml("<current_link_gen>5", "<current_link_gen>1")),
+        [],
+    ),
+    "idle GPUs' slow links": (xml("<current_link_gen>5", "<current_link_gen>1", count=8), []),
+    "one slow link among GPUs that are as idle": (
+        xml("<current_link_gen>5", "<current_link_gen>1"),
+        ["warn gpu.pcie GPU0: link is Gen1, expected Gen5"],
+    ),
     "a working GPU's slow link": (
         xml("idle>Active", "idle>Not Active", xml("<current_link_gen>5", "<current_link_gen>3")),
         ["warn gpu.pcie GPU0: link is Gen3, expected Gen5"],
@@ -122,8 +207,31 @@ ONE_NODE = {
         ["fail gpu.xid 0000:83:00: SXid 20034"],
     ),
     "non-fatal SXid": (logged(sxid("Non-fatal, Link 32 egress")), ["warn gpu.xid 0000:83:00"]),
+    "a cleared log": (files({"var/dmesg": ""}), ["warn gpu.xid: .*has been cleared"]),
     "lockup": (logged("watchdog: BUG: soft lockup - CPU#3"), ["warn host.kernel_log CPU lockup"]),
     "NVLinks down": ({"nvlinks": 16}, ["fail nvlink.links GPU3: 16 links are up, expected 18"]),
+    "an H800 with no NVLink up": (
+        files(
+            {LINKS: swap("26.562 GB/s", "<inactive>", -1)}, xml("H100 80GB HBM3", "H800", count=8)
+        ),
+        ["fail nvlink.links .*0 links are up, expected 8"] * 8,
+    ),
+    "no NVLink counters": (files({LINK_ERRORS: lambda _: ""}), ["error nvlink.errors GPU0"]),
+    "NVLink counters of no known kind": (
+        files({LINK_ERRORS: swap("Recovery", "Other", -1)}),
+        ["error nvlink.errors GPU0: .*how often its NVLinks have recovered"],
+    ),
+    "one GPU with no fabric state": (
+        xml("<state>Completed</state><status>Success", "<state>N/A</state><status>N/A"),
+        ["fail nvlink.fabric: GPU0 not in the fabric: no state"],
+    ),
+    "a tray in no domain": (
+        merged(
+            xml("00000001-0000-0000-0000-000000000001", "N/A", NVL72, count=4),
+            {"settings": {"platform": "gb200-nvl72"}},
+        ),
+        ["fail nvlink.domain domain: .*no NVLink domain"],
+    ),
     "a slow NVLink": (
         files({LINKS: swap("26.562", "13.281")}),
         ["fail nvlink.links GPU0: .*13.281"],
@@ -182,7 +290,33 @@ ONE_NODE = {
         ["fail rdma.pcie mlx5_4: PCIe link is x8 at 32 GT/s, expected x16"],
     ),
     "a virtual function's link": (
-        merged(files({f"{NIC}/device/physfn": ""}), {"nics": nics(pcie_lanes=8)}),
+        merged(
+            files({f"sys/class/infiniband/{nic}/device/physfn": "" for nic in NICS}),
+            {"nics": nics(pcie_lanes=8)},
+        ),
+        [],
+    ),
+    "a real adapter that shows too little": (
+        files(
+            {
+                f"{NIC}/device/current_link_speed": "Unknown",
+                f"{NIC}/fw_ver": None,
+                f"{NIC}/ports/1/sm_lid": None,
+                f"{NIC}/ports/1/counters": None,
+                MLXLINK: "-E- Failed to open device",
+            }
+        ),
+        [
+            f"error rdma.{name} mlx5_4"
+            for name in ("manager", "pcie", "firmware", "counters", "signal")
+        ],
+    ),
+    "a link that flaps": (
+        files({f"{NIC}/ports/1/counters/link_downed": "6"}),
+        ["warn rdma.flaps mlx5_4: .*down 6 times"],
+    ),
+    "a switch that has often rebooted": (
+        files({f"sys/class/infiniband/{nic}/ports/1/counters/link_downed": "30" for nic in NICS}),
         [],
     ),
     "odd firmware": ({"nics": nics(firmware="28.36.1010")}, ["warn rdma.firmware mlx5_4"]),
@@ -211,6 +345,10 @@ ONE_NODE = {
     "traffic outside the lossless class": (
         files({f"{NIC}/tc/1/traffic_class": "Global tclass=0"}, ROCE),
         ["warn roce.qos mlx5_4: .*priority 0, but PFC is on for 3", "warn roce.ecn mlx5_4"],
+    ),
+    "QoS that cannot be read": (
+        files({"usr/bin/mlnx_qos": program("Netlink error: Bad value")}, ROCE),
+        ["error roce.qos mlx5_0"],
     ),
     "lossy by design": (files({"usr/bin/mlnx_qos": program(NO_PFC)}, ROCE), []),
     "PFC off": (
@@ -273,6 +411,10 @@ ONE_NODE = {
         files({"usr/bin/stat": program("4096 16384 16384")}),
         ["fail limits.shm: /dev/shm has 64 MiB free"],
     ),
+    "no /dev/shm": (
+        files({"usr/bin/stat": program("", 1)}),
+        ["error limits.shm", "error host.disk"],
+    ),
     "full disks": (
         files({"usr/bin/stat": program("4096 9999999 100000")}),
         ["warn limits.shm", "warn host.disk"],
@@ -288,11 +430,12 @@ ONE_NODE = {
     "quotes": (conf('NCCL_DEBUG="WARN"'), ["warn nccl.env NCCL_DEBUG: .*has quotes"]),
     "spaces": (conf("NCCL_DEBUG = WARN"), ["warn nccl.env NCCL_DEBUG: .*is ignored"]),
     "misspelt": (conf("NCCL_IB_TIMOUT=22"), ["warn nccl.env NCCL_IB_TIMOUT: .*no such name"]),
-    "a vendor's name": (conf("NCCL_ACME_TURBO=1\nNCCL_FASTRAK_IFNAMES=a"), []),
+    "a vendor's name": (conf("NCCL_ACME_TURBO=1\nNCCL_TIMEOUT=9\nNCCL_FASTRAK_IFNAMES=a"), []),
     "a leftover": (conf("NCCL_P2P_DISABLE=1"), ["warn nccl.env NCCL_P2P_DISABLE: .*NVLink"]),
     "no topology file": (conf("NCCL_TOPO_FILE=/opt/t.xml"), ["warn nccl.env NCCL_TOPO_FILE"]),
     "a topology file": (files({"opt/t.xml": ""}, conf("NCCL_TOPO_FILE=/opt/t.xml")), []),
     "no plugin": (conf("NCCL_NET_PLUGIN=ofi"), ["warn nccl.env NCCL_NET_PLUGIN: .*not found"]),
+    "no tuner": (conf("NCCL_TUNER_PLUGIN=/opt/t.so"), ["warn nccl.env NCCL_TUNER_PLUGIN: .*read"]),
     "a plugin": (files({"usr/lib64/libnccl-net-ofi.so": ""}, conf("NCCL_NET_PLUGIN=ofi")), []),
     "powersave": (
         files({"sys/devices/system/cpu/cpufreq/policy9/scaling_governor": "powersave"}),
@@ -309,6 +452,10 @@ AMONG_PEERS = {
     ),
     "a DIMM short": (files({"proc/meminfo": "MemTotal: 2047386208 kB\n"}), ["warn host.memory"]),
     "a few pages short": (files({"proc/meminfo": "MemTotal: 2113400000 kB\n"}), []),
+    "no governor": (
+        files({"sys/devices/system/cpu/cpufreq": None}),
+        ["warn host.cpu governor: it shows no governor"],
+    ),
     "CUDA": (xml(">12.4<", ">12.8<"), ["warn gpu.cuda"]),
     "the kernel's own RDMA driver": (files({"sys/module/mlx5_core": None}), ["warn rdma.driver"]),
     "all its firmware": (
@@ -343,6 +490,7 @@ DURING_THE_RUN = {
         ["fail load.nvlink GPU0"],
     ),
     "ECC": ({XML: swap("uncorrectable>0", "uncorrectable>1")}, ["fail load.gpu GPU0: uncorr"]),
+    "a GPU hung": ({XML: swap(">31 C<", ">Unknown Error<")}, ["fail load.gpu GPU0: since the run"]),
     "a GPU gone": ({XML: swap("00000000:18:00.0", "")}, ["fail load.gpu GPU0: it vanished"]),
     "a new Xid": (logged(xid(79))["files"], ["fail load.xid GPU0: Xid 79 .*during the run"]),
     "DCGM fails": ({"var/dcgmi": swap("Pass", "Fail")}, [r"fail dcgm.diag: memory .*\(GPU0\)"]),
@@ -380,7 +528,7 @@ def test_a_rank_with_a_lower_limit_than_the_login(bench):
     ("node", "pattern"),
     [
         ({"kernel": "6.8.0"}, "warn host.kernel kernel: the nodes are split"),
-        ({"gpus": 7}, "warn gpu.count: the nodes are split on GPU count: 7 on 1; 8 on 1"),
+        ({"gpus": 7}, "fail gpu.count: the nodes are split on GPU count: 7 on 1; 8 on 1"),
         ({"nics": tuple(Nic(n, mtu=1024) for n in NICS)}, "fail rdma.mtu mlx5_0: .*split"),
         ({"nics": tuple(Nic(n, rate_gbps=200) for n in NICS)}, "warn rdma.link mlx5_0: .*split"),
         (files({"usr/bin/uname": program("n1.other")}), r"fail host.identity: n\[0-1\] .* name n1"),
@@ -390,7 +538,27 @@ def test_a_tie_is_told_of_both_alike(bench, node, pattern):
     one, other = bench.add(**node), bench.add()
 
     assert bench.problems(one) == bench.problems(other)
+    assert len({line.split()[1] for line in bench.problems(one)}) == 1
     assert_problems(bench.problems(one)[:1], [pattern])
+
+
+def test_a_cleared_log_hides_no_new_xid(bench):
+    name = bench.add(files={"var/dmesg": ""})
+    bench.change(name, logged(xid(79))["files"])
+    assert_problems(bench.problems(name, LATER, **RANK), ["fail load.xid GPU0"])
+
+
+def test_a_log_that_has_overflowed_is_not_said_to_reach_back_to_boot(bench):
+    name = bench.add(files={"var/dmesg": "[82800.000000] a\n[82801.000000] b\n"})
+    assert "in the 1.0 h that the log still holds" in dict(bench.findings(name))["gpu.xid"].message
+
+
+def test_hidepid_is_not_taken_for_a_container(bench):
+    hidden = {"proc/2": None, "proc/800": None, "proc/mounts": "proc /proc proc rw,hidepid=2 0 0\n"}
+    name = bench.add(files=hidden)
+
+    assert dict(bench.findings(name))["nvlink.manager"].skip_reason == "no-privilege"
+    assert bench.nodes[name][1].is_bare_metal
 
 
 def test_a_cloned_guid(bench):
@@ -406,13 +574,18 @@ def test_a_controller_with_the_wrong_time_accuses_nobody(bench):
 
 
 def test_healthy_nodes_raise_nothing_and_between_them_pass_every_check(bench, tmp_path):
-    passed = set()
-    for number, shape in enumerate(({}, ROCE, EFA, NVL72, PCIE_CARDS, VIRTUAL, SPARSE)):
+    passed, skipped = set(), []
+    for number, shape in enumerate((DETAILED, ROCE, EFA, NVL72, PCIE_CARDS, VIRTUAL, SPARSE)):
         alone = type(bench)(tmp_path / str(number))
         name = alone.add(**shape)
         assert alone.problems(name, CHECKS, **RANK) == [], number
-        passed |= {check for check, f in alone.findings(name, CHECKS, **RANK) if f.status == "pass"}
+        found = alone.findings(name, CHECKS, **RANK)
+        passed |= {check for check, f in found if f.status == "pass"}
+        skipped.append({check for check, f in found if f.status == "skip"})
     assert passed == {check.id for check in CHECKS}
+    # A server on InfiniBand skips only what belongs to other fabrics, or to more nodes than one.
+    others = checks_matching(["roce.*", "efa.*", "rdma.bond", "nvlink.domain", "nccl.tools"])
+    assert skipped[0] == {check.id for check in others}
 
 
 def test_every_check_has_a_faulty_case():
@@ -422,7 +595,7 @@ def test_every_check_has_a_faulty_case():
     assert {check.id for check in CHECKS} - seen == {"load.memlock", "host.identity"}  # above
 
 
-@pytest.mark.parametrize("shape", [{}, ROCE, EFA], ids=["ib", "roce", "efa"])
+@pytest.mark.parametrize("shape", [DETAILED, ROCE, EFA], ids=["ib", "roce", "efa"])
 def test_with_no_evidence_every_check_that_applies_errs(bench, shape):
     name = bench.add(**shape)
     applies = {check for check, f in bench.findings(name, CHECKS) if f.status == "pass"}
@@ -492,8 +665,14 @@ def test_only_variables_that_concern_nccl_leave_the_node(bench):
     }
 
 
+def test_no_option_of_a_mount_leaves_the_node(bench):
+    name = bench.add(**DETAILED)
+    reply = bench.subject(name, [Check("a.b", list, probes=(MOUNTS,))]).replies["mounts"]
+    assert ("/scratch" in reply.output, "hunter2" in reply.output) == (True, False)
+
+
 def test_bash_as_sh_reads_the_same_facts(bench, tmp_path):
-    node = merged(ROCE, logged(xid(79), xid(13), xid(13)), {"has_acs": True})
+    node = merged(DETAILED, ROCE, logged(xid(79), xid(13), xid(13)), {"has_acs": True})
     under_bash = type(bench)(tmp_path / "bash", shell="bash")
 
     assert len(found := bench.problems(bench.add(**node))) == 2

@@ -2,6 +2,8 @@ import pytest
 
 from fabverify.checks.check import Check
 from fabverify.demo.node import Nic
+from fabverify.model.results import Finding, result_of
+from fabverify.reports.unverified import unverified
 from tests.checks.bench import NICS, assert_problems, nics
 
 DECLARED = {
@@ -57,7 +59,7 @@ DECLARED_CASES = {
         ["fail rdma.devices mlx5_4: missing", "warn gpudirect.affinity"],
     ),
     "no RDMA": ({"files": {"sys/class/infiniband": None}}, ["fail rdma.devices: no RDMA device"]),
-    "no sysfs": ({"files": {"sys": None}}, ["error rdma.devices"]),
+    "no sysfs": ({"files": {"sys": None}}, ["error rdma.devices", "error gpudirect.acs"]),
     "no device node": (
         {"files": {"dev/infiniband/uverbs4": None}},
         ["fail rdma.devices mlx5_4: has no device node"],
@@ -164,6 +166,20 @@ def test_agreement_with_peers_is_not_called_verified(bench):
     assert (count.expected_from, "not verified" in count.message) == ("peers", True)
 
 
+@pytest.mark.parametrize(
+    ("settings", "told"),
+    [
+        ({}, "GPU count, link rate, driver version on n0. To verify, set fabverify_platform and"),
+        ({"platform": "hgx-h100"}, ": driver version on n0"),
+        (DECLARED, None),
+    ],
+)
+def test_the_summary_says_what_was_not_verified(bench, settings, told):
+    found = bench.findings(bench.add(settings=settings))
+    line = unverified(result_of(finding, check, "preflight", ("n0",)) for check, finding in found)
+    assert told in line if told else line is None
+
+
 @pytest.mark.parametrize(("settings", "status"), [({}, "warn"), ({"platform": "hgx-h100"}, "fail")])
 def test_a_rail_that_is_down_on_every_node_is_still_seen(bench, settings, status):
     name, *_ = [bench.add(nics=nics(up=False), settings=settings) for _ in range(3)]
@@ -178,6 +194,9 @@ def test_no_rdma_warns_on_a_workstation_and_fails_in_a_cluster(bench):
     assert_problems(bench.problems(name), ["fail rdma.devices", "fail limits.memlock"])
 
 
-@pytest.mark.parametrize("judge", [lambda node: [], lambda node: 1 / 0])
+@pytest.mark.parametrize(
+    "judge",
+    [lambda node: [], lambda node: 1 / 0, lambda node: ["pass"], lambda node: [Finding("ok", "")]],
+)
 def test_a_silent_or_crashing_check_is_an_error(judge):
     assert [finding.status for finding in Check("a.b", judge).findings(None)] == ["error"]

@@ -11,7 +11,6 @@ from fabverify.checks.catalog import checks_matching
 from fabverify.checks.check import Subject
 from fabverify.checks.expectations import expectations_of
 from fabverify.facts.dcgm import Outcome, parse_diag
-from fabverify.facts.kernel_log import parse_kernel_log
 from fabverify.facts.node import parse_facts
 from fabverify.facts.nvlink import parse_nvlink_errors, parse_nvlinks, parse_topology
 from fabverify.facts.pci import PciDevice
@@ -32,15 +31,19 @@ def captured(name):
     return Reply((DATA / "node" / name).read_text(), 0)
 
 
-def problems(patterns, **replies):
+def findings(patterns, **replies):
     facts, settings = parse_facts(replies), Settings()
     node = Subject("n", settings, facts, expectations_of({"n": (settings, facts)}, 1)["n"])
-    found = [(check.id, f) for check in checks_matching(patterns) for f in check.findings(node)]
+    return [(check.id, f) for check in checks_matching(patterns) for f in check.findings(node)]
+
+
+def problems(patterns, **replies):
+    found = findings(patterns, **replies)
     assert any(f.status == "pass" for _, f in found)
     return {(f.status, check, f.item) for check, f in found if f.status not in ("pass", "skip")}
 
 
-FROM_XML = ["gpu.[cdmp]*", "gpu.thermal", "gpu.vbios", "nvlink.fabric"]
+FROM_XML = ["gpu.[cdmps]*", "gpu.thermal", "gpu.vbios", "nvlink.fabric"]
 
 
 def test_our_h100_raises_nothing():
@@ -63,6 +66,45 @@ def test_public_gpus_only_warn_of_their_modes():
     assert len(files) >= 9
     found = {p[:2] for f in files for p in problems(FROM_XML, gpus=Reply(f.read_text(), 0))}
     assert found <= {("warn", "gpu.modes"), ("warn", "gpu.processes")}
+
+
+@pytest.mark.parametrize("server", ["h100_8gpu", "b200_8gpu", "gb200_4gpu", "gb300_4gpu"])
+def test_public_servers_are_judged_and_not_merely_skipped(server):
+    found = findings(FROM_XML, gpus=public(f"nvidia-smi/qx_{server}.xml"))
+    unjudged = {check for check, f in found if f.status in ("skip", "error")}
+    assert unjudged == ({"gpu.pcie"} if server.startswith("gb") else set())
+
+
+@pytest.mark.parametrize(
+    ("name", "down"),
+    [
+        *(
+            (name, set())
+            for name in ("h100_active", "h100_active_2", "h100_some_down", "a100_active")
+        ),
+        ("h100_polling", {"mlx5_5", "mlx5_11"}),
+        ("h100_some_down_2", {"mlx5_5", "mlx5_11"}),
+    ],
+)
+def test_public_ports_fail_only_where_a_compute_link_is_down(name, down):
+    """ibstat prints what sysfs holds, but no board id: the firmware's version stands in for it."""
+    files = {"CA type": "hca_type", "Firmware version": "board_id", "State": "ports/1/state"}
+    files |= {"Rate": "ports/1/rate", "Link layer": "ports/1/link_layer"}
+    sysfs = ""
+    for nic, text in re.findall(
+        r"^CA '(\w+)'\n((?:\s.*\n?)*)", public(f"rdma/ibstat_{name}.txt").output, re.M
+    ):
+        rows = dict(re.findall(r"^\s*(.+?): (.*)", text, re.M))
+        rows |= {"State": rows["State"].upper(), "Rate": f"{rows['Rate']} Gb/sec"}
+        sysfs += "".join(
+            f"/sys/class/infiniband/{nic}/{to}\t{rows[k]}\n" for k, to in files.items()
+        )
+
+    found = problems(
+        ["rdma.link"], rdma=Reply(sysfs, 0), gpus=public("nvidia-smi/qx_h100_8gpu.xml")
+    )
+
+    assert found == {("fail", "rdma.link", nic) for nic in down}
 
 
 def test_public_nvlinks():
@@ -179,7 +221,7 @@ def test_the_report_of_dcgm_3():
     ("parse", "text"),
     [
         (parse_diag, "Error: Unable to connect to host engine. Host engine connection invalid."),
-        (parse_kernel_log, "uptime\t5\nlength\t0\n"),
+        (parse_qos, "adapter a\nOSError: Operation not permitted"),
     ],
 )
 def test_a_tool_with_nothing_behind_it_is_a_skip(parse, text):

@@ -32,6 +32,10 @@ Local link integrity Errors: {on_growth: fail}
 Malformed packet Errors: {on_growth: fail}
 Buffer overrun Errors: {on_growth: fail}
 Rx Errors: {on_growth: warn}
+Rx remote Errors: {on_growth: warn}
+Rx General Errors: {on_growth: warn}
+Tx discards: {on_growth: warn}
+Effective Errors: {on_growth: warn}
 Symbol Errors: {on_growth: warn}
 
 # GPUs. DCGM's PCIe test allows 80 replays.

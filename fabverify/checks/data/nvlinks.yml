@@ -1,6 +1,8 @@
 # NVLinks of GPUs that are always fully linked, and the least GB/s of each. The counts are those in
-# oracle-quickstart/oci-hpc (check_gpu_setup.py). PCIe cards are left out on purpose: they use some
-# of their links, or none, and are compared with the other GPUs of their node.
+# oracle-quickstart/oci-hpc (check_gpu_setup.py), and for the A800, H800 and H20 follow from their
+# published bandwidths. PCIe cards are left out on purpose: they use some of their links, or none,
+# and are compared with the other GPUs of their node.
 a100: {match: '\bA100.SXM', links: 12, speed: 25}
-hopper: {match: '\bH100 .*HBM|\bH100.SXM|^NVIDIA H200$', links: 18, speed: 25}
+hopper: {match: '\bH100 .*HBM|\bH100.SXM|^NVIDIA H200$|^NVIDIA H20(-3e)?$', links: 18, speed: 25}
+a800 and h800: {match: '\bA800.SXM|^NVIDIA H800$', links: 8, speed: 25}
 blackwell: {match: '\bG?B[23]00\b', links: 18, speed: 50}

@@ -57,6 +57,11 @@ contained:
   remedy: Reset the GPU when it is next idle, and watch for more.
   codes: {63: a row is to be remapped, 92: many single-bit ECC errors, 94: a contained memory error}
 
+recovery:
+  severity: warn
+  remedy: Do what the line in the evidence asks; gpu.state fails while that is still due.
+  codes: {154: the driver named a recovery action}
+
 # Nearly always a bug in someone's program, or a job that was killed.
 application:
   severity: ignore
