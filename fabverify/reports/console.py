@@ -10,6 +10,7 @@ from fabverify.model.record import RunRecord, Verdict
 from fabverify.model.results import Result, Status
 from fabverify.model.text import printable
 from fabverify.reports.digest import Entry, digest, every_entry, tally
+from fabverify.reports.unverified import unverified
 
 _MAX_FINDING_LINES = 28
 _MAX_SKIPS = 5
@@ -25,6 +26,8 @@ def summary(record: RunRecord, width: int, *, everything: bool = False) -> list[
     lines = [Text(view.headline, style), Text(view.tally)]
     if view.findings:
         lines += [Text(), *_findings(view.findings, width, everything)]
+    if caveat := unverified(record.results):
+        lines += [Text(), *_wrapped(caveat, width, "")]
     if view.not_checked:
         shown = view.not_checked if everything else view.not_checked[:_MAX_SKIPS]
         lines += [Text(), Text("Not checked", "bold")]

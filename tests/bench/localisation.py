@@ -73,9 +73,9 @@ class Score:
 
     def __str__(self):
         if not self.faults:
-            return "not run | |"
+            return "not run"
         found, accused = self.found / self.faults, self.accused / self.healthy
-        return f"{found:.2%} | {accused:.3%} | {max(self.rounds, default='')}"
+        return f"{found:.2%}, {accused:.3%}, {max(self.rounds, default='')}".rstrip(", ")
 
 
 def rounds_to_name(search, hosts, history, name):
@@ -171,8 +171,9 @@ def measure(size, kind, nodes=LEAST_NODES, faults=LEAST_FAULTS, with_peers=True)
 
 
 def main(sizes):
-    print("SIMULATED. For each method: faults found | healthy nodes accused | most rounds\n")
-    print("| Nodes | Fault | Planted | Ours ||| All pairs ||| Plain bisection |||")
+    print("SIMULATED. For each method: faults found, healthy nodes accused, most rounds\n")
+    print("| Nodes | Fault | Planted | fabverify | All pairs | Plain bisection |")
+    print("|---|---|---|---|---|---|")
     for size in sizes:
         for kind in KINDS:
             scores = measure(size, kind)
