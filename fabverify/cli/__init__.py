@@ -1,5 +1,6 @@
 """The command line. Each command imports its machinery when it runs, which keeps --help quick."""
 
+import gc
 import sys
 from typing import Annotated
 
@@ -16,6 +17,9 @@ from fabverify.cli.stale import replace_stale_reports
 from fabverify.model.errors import InputError
 from fabverify.model.record import EXIT_BAD_INPUT
 from fabverify.model.text import printable
+
+# A run builds millions of records and few cycles, and Python's default would keep rescanning them.
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 app = typer.Typer(
     add_completion=False,
@@ -44,6 +48,7 @@ def _options(
 
 
 def main() -> None:
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     replace_stale_reports(sys.argv[1:])
     try:
         app(prog_name="fabverify")

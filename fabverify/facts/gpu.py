@@ -81,7 +81,7 @@ def parse_nvidia_smi(reply: Reply) -> GpuReport:
             raise ValueError("its XML is missing or cut off")
         return GpuReport(None, complaint=excerpt(before))
     try:
-        root = ElementTree.fromstring(opens + body + closes)
+        root = ElementTree.fromstring(opens + _without_clock_lists(body) + closes)
     except ElementTree.ParseError as error:
         raise ValueError(f"its XML is damaged ({error})") from None
     gpus = [_gpu(*numbered) for numbered in enumerate(root.findall("gpu"))]
@@ -93,6 +93,12 @@ def parse_nvidia_smi(reply: Reply) -> GpuReport:
         complaint=(said or f"exit status {reply.status}") if reply.status else None,
         cuda_version=value_at(root, "cuda_version"),
     )
+
+
+def _without_clock_lists(body: str) -> str:
+    """They are half of the report, and say nothing of a GPU's health."""
+    first, *rest = body.split("<supported_clocks>")
+    return first + "".join(part.partition("</supported_clocks>")[2] for part in rest)
 
 
 def _gpu(index: int, element: ElementTree.Element) -> Gpu:

@@ -60,7 +60,14 @@ class FabricState:
 
 
 def text_at(element: Element, path: str) -> str:
-    return excerpt(element.findtext(path, ""))
+    """Tag by tag, which stays in ElementTree's C code and is several times quicker than a path."""
+    if path.startswith("*"):
+        return excerpt(element.findtext(path, ""))
+    for tag in path.split("/"):
+        if (child := element.find(tag)) is None:
+            return ""
+        element = child
+    return excerpt(element.text or "")
 
 
 def value_at(element: Element, *paths: str) -> str | None:

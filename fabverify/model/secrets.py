@@ -24,6 +24,9 @@ _SECRET_IN_MAPPING = re.compile(
 _SECRET_AFTER_WORD = re.compile(
     r"""((?:_(?:TOKEN|PASSWORD|SECRET|KEY): +["']?|[Bb]earer +|uthorization: Basic +))[^\s"']+"""
 )
+# Each of those patterns stays on one line, and needs one of these signs and one of these words.
+_ANY_SIGN = re.compile(r"[=:]|--|[Bb]earer")
+_HINTS = (b"pass", b"_pwd", b"secret", b"token", b"credential", b"key", b"bearer", b"basic", b"://")
 # A shorter value would match all over ordinary text.
 _SHORTEST_SECRET = 4
 # What shell quoting, at any depth, makes of an apostrophe.
@@ -48,12 +51,31 @@ class Redactor:
     def __call__(self, text: str) -> str:
         if self._known:
             text = self._known.sub(MASK, text)
-        if '":' in text or "':" in text:
-            text = _SECRET_IN_MAPPING.sub(rf"\1{MASK}", text)
-        text = _SECRET_AFTER_WORD.sub(rf"\1{MASK}", text)
-        if "=" not in text and "--" not in text and "@" not in text:
+        if not _ANY_SIGN.search(text):
             return text
-        return _SECRET_IN_TEXT.sub(lambda match: (match[1] or match[2]) + MASK, text)
+        # Searching for the words is a hundred times quicker than matching the patterns.
+        data, pieces, done = text.encode(errors="surrogatepass"), [], 0
+        for start, end in _lines_with_hints(data):
+            line = _masked(data[start:end].decode(errors="surrogatepass"))
+            pieces += [data[done:start], line.encode(errors="surrogatepass")]
+            done = end
+        return b"".join([*pieces, data[done:]]).decode(errors="surrogatepass") if pieces else text
+
+
+def _lines_with_hints(data: bytes) -> list[tuple[int, int]]:
+    lowered, lines = data.lower() + b"\n", set()
+    for hint in _HINTS:
+        end = 0
+        while (at := lowered.find(hint, end)) >= 0:
+            end = lowered.index(b"\n", at)
+            lines.add((lowered.rfind(b"\n", 0, at) + 1, end))
+    return sorted(lines)
+
+
+def _masked(line: str) -> str:
+    line = _SECRET_IN_MAPPING.sub(rf"\1{MASK}", line)
+    line = _SECRET_AFTER_WORD.sub(rf"\1{MASK}", line)
+    return _SECRET_IN_TEXT.sub(lambda match: (match[1] or match[2]) + MASK, line)
 
 
 def _pattern(secret: str) -> str:

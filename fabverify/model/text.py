@@ -8,6 +8,8 @@ _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff
 
 def printable(text: str) -> str:
     """Without terminal escapes or control characters, other than tab and newline."""
+    if text.isprintable():
+        return text
     return _UNPRINTABLE.sub("", _ESCAPES.sub("", text))
 
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from datetime import date
+from functools import lru_cache
 from itertools import product
 
 from fabverify.checks.policy import under_policy
@@ -24,6 +25,7 @@ from fabverify.stages.roster import Roster
 from fabverify.stages.stage import Stage
 from fabverify.stages.verdicts import StageReport, absentees
 
+_CLEANED_TEXTS = 10_000
 _CAN_SPOIL_A_PAIR = ("rdma.devices", "rdma.link", "limits.memlock", "nccl.env")
 
 
@@ -32,6 +34,8 @@ class Ledger:
 
     def __init__(self, plan: Plan) -> None:
         self.redact = Redactor(plan.secrets)
+        # Like nodes say the same things, which are then cleaned and kept only once.
+        self._clean = lru_cache(_CLEANED_TEXTS)(lambda text: self.redact(printable(text)))
         self.roster = Roster()
         self.tasks_done = 0
         self.rank_memlocks: dict[str, Limit] = {}  # the lowest that a rank has had on each host
@@ -111,9 +115,6 @@ class Ledger:
         # Rounding first keeps 0.7 * 10 from becoming 8.
         required = max(1, math.ceil(round(share * len(due), 6))) if due else 0
         return Coverage(len(nodes), len(self.roster.benchmarked), required)
-
-    def _clean(self, text: str) -> str:
-        return self.redact(printable(text))
 
     def _cleaned(self, result: Result) -> Result:
         message, remedy = self._clean(result.message), result.remedy and self._clean(result.remedy)
