@@ -22,13 +22,19 @@ def inventory(
 ) -> None:
     """Show hosts, groups and settings as resolved, with secrets masked."""
     from fabverify.inventory.listing import group_listing, is_used, variable_listing
+    from fabverify.inventory.nodes import unread_files
+    from fabverify.inventory.reader import read_source
     from fabverify.model.hostlist import fold
     from fabverify.runner.site import read_site
 
-    site = read_site(RunOptions(inventory, limit=limit, extra_vars=tuple(extra_vars or ())))
+    options = RunOptions(inventory, limit=limit, extra_vars=tuple(extra_vars or ()))
+    site = read_site(options, read_source(inventory))
     hostvars = site.hostvars({})
     nodes = {node.name for node in site.nodes(hostvars, site.hosts)}
     shown = {host: variable_listing(hostvars[host], render=host in nodes) for host in site.hosts}
+    notices = [notice for host in site.hosts for notice in unread_files(hostvars[host])]
+    for notice in dict.fromkeys(notices if site.hosts else [f"{inventory}: it has no hosts"]):
+        echo(f"note: {printable(notice)}", err=True)
     if as_json:
         meta = {"hostvars": {host: variables for host, variables in shown.items() if variables}}
         groups = group_listing(site.inventory, list(site.hosts))

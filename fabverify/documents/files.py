@@ -16,18 +16,28 @@ def user_path(text: str) -> Path:
 
 
 def read_text(path: Path) -> str:
-    """UTF-8, or UTF-16 with a byte order mark; any line ending."""
+    """UTF-8 or UTF-16, with any line ending."""
     try:
         with path.open("rb") as file:
             data = file.read(MAX_FILE_BYTES + 1)
     except OSError as error:
         raise InputError(Origin(str(path)), f"cannot read it: {error.strerror}") from None
+    return decode(data, str(path))
+
+
+def decode(data: bytes, source: str) -> str:
     if len(data) > MAX_FILE_BYTES:
-        raise InputError(Origin(str(path)), f"larger than {format_size(MAX_FILE_BYTES)}")
-    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        raise InputError(Origin(source), f"larger than {format_size(MAX_FILE_BYTES)}")
     try:
-        text = data.decode("utf-16" if utf16 else "utf-8-sig")
+        text = data.decode(_encoding(data))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        raise InputError(Origin(str(path), line), "not UTF-8 text; save it as UTF-8") from None
+        raise InputError(Origin(source, line), "not UTF-8 text; save it as UTF-8") from None
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _encoding(data: bytes) -> str:
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    # Without a byte order mark, UTF-16 shows in the zero half of its first character.
+    return {0: "utf-16-be", 1: "utf-16-le"}.get(data.find(0, 0, 2), "utf-8-sig")

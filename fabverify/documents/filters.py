@@ -1,6 +1,8 @@
 """The Ansible filters and tests that inventories and conditions commonly use."""
 
+import os
 import re
+import shlex
 from collections.abc import Callable, Mapping
 
 from fabverify.model.versions import VersionRange
@@ -24,6 +26,10 @@ def combine(*mappings: Mapping[str, object]) -> dict[str, object]:
     return {key: value for mapping in mappings for key, value in mapping.items()}
 
 
+def quote(value: object) -> str:
+    return shlex.quote("" if value is None else str(value))
+
+
 def split(value: object, separator: str | None = None) -> list[str]:
     return str(value).split(separator)
 
@@ -40,9 +46,16 @@ def version(value: object, other: object, relation: str = "==") -> bool:
     return VersionRange(f"{_RELATIONS.get(relation, relation)}{other}").admits(str(value))
 
 
+def lookup(plugin: str, *terms: str, default: object = "", **_: object) -> object:
+    if plugin.removeprefix("ansible.builtin.") != "env" or len(terms) != 1:
+        raise ValueError("only lookup('env', NAME) is supported; give the value with -e instead")
+    return os.environ.get(terms[0], default)
+
+
 FILTERS: Mapping[str, Callable[..., object]] = {
     "bool": to_bool,
     "combine": combine,
+    "quote": quote,
     "regex_replace": regex_replace,
     "split": split,
     "ternary": ternary,

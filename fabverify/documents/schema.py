@@ -104,7 +104,12 @@ def _not_boolean(value: object) -> object:
 
 
 def _names(value: object) -> object:
-    return value if isinstance(value, list) else re.findall(r"[^,\s]+", as_text(value))
+    if isinstance(value, list):
+        return value
+    # In an INI file or after -e, [a, b] arrives as text.
+    if listed := re.fullmatch(r"\s*\[([^][]*)\]\s*", as_text(value)):
+        return re.findall(r"""[^,\s'"]+""", listed[1])
+    return re.findall(r"[^,\s]+", as_text(value))
 
 
 def _words(value: object) -> object:

@@ -2,15 +2,26 @@
 
 from dataclasses import dataclass
 
-from fabverify.model.errors import Origin
+from fabverify.model.errors import InputError, Origin
+
+MAX_DEPTH = 100
+_LONGEST_NUMBER = 1000  # Python refuses to print much longer ones
 
 
 class Table(dict[str, object]):
-    """A mapping that knows the line of each key."""
+    """A mapping that knows the line of each key.
+
+    `conflicts` says, for a key that was given two values, where the other one is.
+    """
 
     def __init__(self) -> None:
         super().__init__()
         self.origins: dict[str, Origin] = {}
+        self.conflicts: dict[str, str] = {}
+
+    def refuse_conflicts(self) -> None:
+        for key, cause in self.conflicts.items():
+            raise InputError(self.origins[key], cause)
 
 
 class Items(list[object]):
@@ -45,6 +56,19 @@ class Unsafe(str):
 @dataclass(frozen=True, slots=True)
 class Vaulted:
     """A value tagged !vault. It is an error only if something needs it."""
+
+
+def as_written(value: object, text: str) -> object:
+    """`value`, which prints as `text` if it is a number."""
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        return value
+    if len(text) > _LONGEST_NUMBER:
+        return text
+    if str(value) == text:
+        return value
+    number = WrittenInt(value) if isinstance(value, int) else WrittenFloat(value)
+    number.text = text
+    return number
 
 
 def origin_within(value: object, path: tuple[str | int, ...], fallback: Origin) -> Origin:

@@ -4,20 +4,30 @@ Real inventories hold values that cannot resolve outside Ansible, so nothing is 
 """
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
-from jinja2 import StrictUndefined, TemplateSyntaxError, Undefined, UndefinedError, meta
+from jinja2 import (
+    StrictUndefined,
+    TemplateAssertionError,
+    TemplateSyntaxError,
+    Undefined,
+    UndefinedError,
+    meta,
+)
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from fabverify.documents.filters import FILTERS, TESTS
+from fabverify.documents.files import MAX_FILE_BYTES
+from fabverify.documents.filters import FILTERS, TESTS, lookup
 from fabverify.documents.values import Table, Unsafe, Vaulted
 from fabverify.model.errors import InputError, Origin
+from fabverify.model.units import format_size
 
 _SANDBOX = ImmutableSandboxedEnvironment(undefined=StrictUndefined, keep_trailing_newline=True)
 _SANDBOX.filters.update(FILTERS)
 _SANDBOX.tests.update(TESTS)
+_SANDBOX.globals["lookup"] = lookup
 
 _TEMPLATE = re.compile(r"\{[{%]")
 # A value that is one expression keeps its type: "{{ nics }}" stays a list.
@@ -28,6 +38,7 @@ _ONE_EXPRESSION = re.compile(r"\{\{-?((?:(?!\{\{|\}\}).)*?)-?\}\}\n?", re.DOTALL
 class Variable:
     value: object
     origin: Origin
+    conflict: str | None = None  # if it was given two values; an error once it is read
 
 
 Layer = Mapping[str, Variable]
@@ -38,7 +49,10 @@ class UndefinedVariableError(InputError):
 
 
 def layer_of(table: Table) -> dict[str, Variable]:
-    return {name: Variable(value, table.origins[name]) for name, value in table.items()}
+    return {
+        name: Variable(value, table.origins[name], table.conflicts.get(name))
+        for name, value in table.items()
+    }
 
 
 def is_template(value: object) -> bool:
@@ -46,10 +60,16 @@ def is_template(value: object) -> bool:
 
 
 class Variables(Mapping[str, object]):
-    """One host's variables. `builtins`, such as inventory_hostname, are never templates."""
+    """One host's variables. `builtins`, such as inventory_hostname, are never templates.
 
-    def __init__(self, layer: Layer, builtins: Mapping[str, object]) -> None:
+    `unread` names the encrypted files in which the host may have more.
+    """
+
+    def __init__(
+        self, layer: Layer, builtins: Mapping[str, object], unread: Sequence[str] = ()
+    ) -> None:
         self.layer = layer
+        self.unread = unread
         self._rendered = dict(builtins)
         self._rendering: list[str] = []
 
@@ -65,6 +85,8 @@ class Variables(Mapping[str, object]):
     def __getitem__(self, name: str) -> object:
         if name not in self._rendered:
             variable = self.layer[name]
+            if variable.conflict:
+                raise InputError(variable.origin, variable.conflict)
             if name in self._rendering:
                 loop = " -> ".join([*self._rendering, name])
                 raise InputError(variable.origin, f"{name} is defined by itself ({loop})")
@@ -79,6 +101,8 @@ class Variables(Mapping[str, object]):
         """`value` with every template in it filled in."""
         if isinstance(value, Vaulted):
             raise InputError(origin, "this !vault value is needed; pass it with -e instead")
+        if isinstance(value, Table):
+            value.refuse_conflicts()
         if isinstance(value, dict):
             origins = value.origins if isinstance(value, Table) else {}
             return {key: self.render(item, origins.get(key, origin)) for key, item in value.items()}
@@ -104,11 +128,18 @@ class Variables(Mapping[str, object]):
         except InputError:
             raise
         except UndefinedError as error:
-            raise UndefinedVariableError(origin, str(error)) from None
+            raise UndefinedVariableError(origin, self._with_hint(str(error))) from None
+        except TemplateAssertionError as error:
+            cause = f"{error.message} Give the value with -e instead"
+            raise InputError(origin, cause) from None
         except TemplateSyntaxError as error:
             raise InputError(origin, f"not valid Jinja2: {error.message}") from None
         except Exception as error:  # an expression can raise whatever Python can
             raise InputError(origin, f"the template failed: {error}") from None
+
+    def _with_hint(self, cause: str) -> str:
+        hint = f"; if it is in the encrypted {' or '.join(self.unread)}, pass it with -e"
+        return cause + hint if self.unread and hint not in cause else cause
 
     def _lookup(self, name: str) -> object:
         try:
@@ -129,6 +160,8 @@ def _settled(value: object) -> object:
     """Plain data, with generators run and any undefined part raised."""
     if isinstance(value, Undefined):
         value._fail_with_undefined_error()
+    if isinstance(value, str) and len(value) > MAX_FILE_BYTES:
+        raise ValueError(f"it expands to more than {format_size(MAX_FILE_BYTES)}")
     if isinstance(value, Mapping):
         return {str(key): _settled(item) for key, item in value.items()}
     if isinstance(value, list | tuple | range | Iterator):

@@ -4,15 +4,17 @@ Values are built from parser events, so that the limits apply before anything is
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
+from copy import copy
 from pathlib import Path
 
 import yaml
 
 from fabverify.documents.files import read_text
-from fabverify.documents.values import Items, Table, Unsafe, Vaulted, WrittenFloat, WrittenInt
+from fabverify.documents.json_reader import parse_json
+from fabverify.documents.values import MAX_DEPTH, Items, Table, Unsafe, Vaulted, as_written
 from fabverify.model.errors import InputError, Origin
 
-MAX_DEPTH = 100
 MAX_VALUES = 2_000_000
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
@@ -23,15 +25,24 @@ _TYPED = {_STANDARD + name for name in ("null", "bool", "int", "float")}
 
 def read_yaml(path: Path) -> object:
     text = read_text(path)
-    if text.startswith("$ANSIBLE_VAULT;"):
+    if is_encrypted(text):
         raise InputError(Origin(str(path), 1), "encrypted with Ansible Vault, which is not read")
     return parse_yaml(text, str(path))
 
 
-def parse_yaml(text: str, source: str) -> object:
+def is_encrypted(text: str) -> bool:
+    return text.startswith("$ANSIBLE_VAULT;")
+
+
+def parse_yaml(text: str, source: str, *, keep_conflicts: bool = False) -> object:
+    """With `keep_conflicts`, a repeated key is no error yet, but goes into `Table.conflicts`."""
     try:
-        return _Builder(yaml.parse(text, Loader=_LOADER), source).document()
+        return _Builder(yaml.parse(text, Loader=_LOADER), source, keep_conflicts).document()
     except yaml.MarkedYAMLError as error:
+        # A little JSON is not YAML, such as an emoji written as two \u escapes.
+        if text.lstrip().startswith("{"):
+            with suppress(InputError):
+                return parse_json(text, source)
         raise _syntax_error(error, text, source) from None
     except yaml.reader.ReaderError as error:
         line = text.encode()[: error.position].count(b"\n") + 1
@@ -57,9 +68,10 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, source: str) -> InputE
 
 
 class _Builder:
-    def __init__(self, events: Iterator[yaml.Event], source: str) -> None:
+    def __init__(self, events: Iterator[yaml.Event], source: str, keep_conflicts: bool) -> None:
         self._events = events
         self._source = source
+        self._keep_conflicts = keep_conflicts
         self._anchors: dict[str, tuple[object, int]] = {}
         self._values = 0
 
@@ -89,6 +101,8 @@ class _Builder:
             value = self._items(depth + 1)
         else:
             value = self._table(depth + 1)
+        if getattr(event, "tag", None) == "!unsafe":
+            value = _unsafe(value)
         if isinstance(event, yaml.NodeEvent) and event.anchor:
             self._anchors[event.anchor] = (value, self._values - before)
         return value
@@ -130,21 +144,28 @@ class _Builder:
                 merged += value if isinstance(value, Items) else [value]
                 if not all(isinstance(other, Table) for other in merged):
                     raise InputError(origin, "<< takes a mapping or a list of mappings")
-            elif key in table:
-                raise InputError(origin, f"{key} is already set on line {table.origins[key].line}")
             else:
-                table[key], table.origins[key] = value, origin
+                self._set(table, key, value, origin)
         for other in merged:
             assert isinstance(other, Table)
             for key in [key for key in other if key not in table]:
                 table[key], table.origins[key] = other[key], other.origins[key]
+                if key in other.conflicts:
+                    table.conflicts[key] = other.conflicts[key]
         return table
 
+    def _set(self, table: Table, key: str, value: object, origin: Origin) -> None:
+        if key in table and not (self._keep_conflicts and repr(table[key]) == repr(value)):
+            table.conflicts[key] = f"{key} is already set on line {table.origins[key].line}"
+        table[key], table.origins[key] = value, origin
+        if not self._keep_conflicts:
+            table.refuse_conflicts()
+
     def _scalar(self, event: yaml.ScalarEvent) -> object:
-        if event.tag == "!vault":
+        if event.tag in ("!vault", "!vault-encrypted"):
             return Vaulted()
         if event.tag == "!unsafe":
-            return Unsafe(event.value)
+            return event.value
         if event.tag and not event.tag.startswith(_STANDARD):
             raise InputError(self._at(event), "unknown tag; quote a value that starts with !")
         tag = event.tag or _SCALARS.resolve(yaml.ScalarNode, event.value, event.implicit)  # type: ignore[no-untyped-call]
@@ -155,12 +176,16 @@ class _Builder:
             value = _SCALARS.yaml_constructors[tag](_SCALARS, yaml.ScalarNode(tag, event.value))
         except (ValueError, KeyError, IndexError):
             return event.value
-        return _as_written(value, event.value)
+        return as_written(value, event.value)
 
 
-def _as_written(value: object, text: str) -> object:
-    if isinstance(value, bool) or not isinstance(value, int | float) or str(value) == text:
-        return value
-    number = WrittenInt(value) if isinstance(value, int) else WrittenFloat(value)
-    number.text = text
-    return number
+def _unsafe(value: object) -> object:
+    """A copy, since an alias may share parts of `value` with what is not tagged."""
+    if isinstance(value, str):
+        return Unsafe(value)
+    tagged = copy(value)
+    if isinstance(tagged, dict):
+        tagged.update({key: _unsafe(item) for key, item in tagged.items()})
+    elif isinstance(tagged, list):
+        tagged[:] = map(_unsafe, tagged)
+    return tagged

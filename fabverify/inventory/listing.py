@@ -18,14 +18,13 @@ def is_used(name: str) -> bool:
 
 def group_listing(inventory: Inventory, hosts: list[str]) -> dict[str, dict[str, list[str]]]:
     """Each group's own hosts and children. Empty groups appear only as children."""
-    listing: dict[str, dict[str, list[str]]] = {}
-    for name, group in inventory.groups.items():
-        for parent in group.parents or ["all"] if name != "all" else []:
-            listing.setdefault(parent, {}).setdefault("children", []).append(name)
-    for host in hosts:
-        for parent in inventory.hosts[host].parents or ["ungrouped"]:
-            listing.setdefault(parent, {}).setdefault("hosts", []).append(host)
-    return listing
+    wanted = set(hosts)
+    listing = {}
+    for name in inventory.groups:
+        own = [host for host in inventory.own_hosts(name) if host in wanted and name != "all"]
+        parts = {"hosts": own, "children": inventory.children(name)}
+        listing[name] = {key: names for key, names in parts.items() if names}
+    return {name: parts for name, parts in listing.items() if parts}
 
 
 def variable_listing(variables: Variables, *, render: bool) -> dict[str, object]:

@@ -35,11 +35,13 @@ def select(inventory: Inventory, pattern: str, origin: Origin) -> list[str]:
 
 
 def read_limit(limit: str) -> str:
-    """The pattern itself, or the lines of the file that @FILE names."""
-    if not limit.startswith("@"):
-        return limit
-    lines = read_text(user_path(limit[1:])).splitlines()
-    return ",".join(line.partition("#")[0] for line in lines)
+    """The pattern, with each @FILE in it replaced by the file's lines."""
+
+    def lines_of(match: re.Match[str]) -> str:
+        lines = read_text(user_path(match[1].strip())).splitlines()
+        return ",".join(line.partition("#")[0] for line in lines)
+
+    return re.sub(r"(?:^|(?<=,))\s*@([^,]+)", lines_of, limit)
 
 
 def _terms(inventory: Inventory, pattern: str) -> list[str]:
@@ -60,13 +62,17 @@ def _hosts_of(inventory: Inventory, term: str) -> list[str]:
     names = [*inventory.groups, *inventory.hosts]
     if term.startswith("~"):
         matches = [name for name in names if re.match(term[1:], name)]
-    elif "*" in term or "?" in term:
+    elif _is_glob(term) and not _POSITIONS.fullmatch(term):
         matches = [name for name in names if fnmatchcase(name, term)]
     elif "[" in term:
         return _bracketed(inventory, term)
     else:
         raise ValueError(f"no host or group is named {term}{suggestion(term, names)}")
     return [host for name in matches for host in _hosts_of(inventory, name)]
+
+
+def _is_glob(term: str) -> bool:
+    return "*" in term or "?" in term
 
 
 def _bracketed(inventory: Inventory, term: str) -> list[str]:
@@ -91,10 +97,10 @@ def _bracketed(inventory: Inventory, term: str) -> list[str]:
 
 def _by_position(inventory: Inventory, term: str) -> list[str] | None:
     match = _POSITIONS.fullmatch(term)
-    if not match or match[1] not in inventory.groups:
+    if not match or not (match[1] in inventory.groups or _is_glob(match[1])):
         return None
     group, only, first, last = match.groups()
-    hosts = inventory.members[group]
+    hosts = _hosts_of(inventory, group)
     if only:
         return hosts[int(only) :][:1]
     return hosts[int(first or 0) : int(last) + 1 if last else None]

@@ -1,18 +1,29 @@
 """Expands a host entry: gpu[001:016], rack[a:c]-n[1:9:2], gpu[01-04,07] or gpu01:2222."""
 
 import itertools
-import math
 import re
 import string
 from collections.abc import Sequence
 
 from fabverify.model.hostlist import MAX_HOSTS, unfold
 
+_LONGEST_NAME = 255
 _BRACKETED_IPV6 = re.compile(r"\[([0-9a-f.]*:[0-9a-f.]*:[0-9a-f:.]*)\]:(\d+)", re.IGNORECASE)
 _WITH_PORT = re.compile(r"((?:[^:\[\]]|\[[^\[\]]*\])+):(\d+)")
 _BRACKET = re.compile(r"\[([^\[\]]*)\]")
 _RANGE = re.compile(r"(\d{0,9}|[a-z]):(\d{1,9}|[a-z])(?::(\d{1,9}))?", re.IGNORECASE | re.ASCII)
-_NAME = re.compile(r"\w[\w.:%@+=-]*")
+# Nothing here means anything to a shell, and a name cannot pass for an option.
+_NAME = re.compile(r"(?:\w|::)[\w.:%@+=-]*(?<!:)")
+_LISTED = re.compile(r"(?:\[[^\[\]]*\]|[^,])+")
+
+
+def is_host_name(name: str) -> bool:
+    return _NAME.fullmatch(name) is not None
+
+
+def split_entries(text: str) -> list[str]:
+    """The parts of `a,gpu[1,3]`: a comma inside brackets does not separate."""
+    return [entry for entry in map(str.strip, _LISTED.findall(text)) if entry]
 
 
 def expand_hosts(entry: str) -> tuple[list[str], int | None]:
@@ -23,22 +34,27 @@ def expand_hosts(entry: str) -> tuple[list[str], int | None]:
     if match := _WITH_PORT.fullmatch(entry):
         entry, port = match[1], int(match[2])
     names = expand_ranges(entry)
-    if not all(_NAME.fullmatch(name) or name.startswith("::") for name in names):
+    if not all(map(is_host_name, names)):
         raise ValueError(f"{entry!r} is not a host name or a range such as gpu[001:016]")
     return names, port
 
 
 def expand_ranges(pattern: str) -> list[str]:
     # Text and the insides of brackets alternate.
-    parts = _BRACKET.split(pattern)
-    choices = [_span(part) if index % 2 else [part] for index, part in enumerate(parts)]
-    if math.prod(map(len, choices)) > MAX_HOSTS:
-        raise ValueError(f"{pattern} stands for more than {MAX_HOSTS:,} hosts")
+    choices: list[Sequence[str]] = []
+    count, length = 1, 0
+    for index, part in enumerate(_BRACKET.split(pattern)):
+        choices.append(_span(part) if index % 2 else [part])
+        count, length = count * len(choices[-1]), length + len(choices[-1][0])
+        if count > MAX_HOSTS:
+            raise ValueError(f"{pattern} stands for more than {MAX_HOSTS:,} hosts")
+        if length > _LONGEST_NAME:
+            raise ValueError(f"a host name cannot be longer than {_LONGEST_NAME} characters")
     return ["".join(pieces) for pieces in itertools.product(*choices)]
 
 
 def _span(text: str) -> Sequence[str]:
-    if re.fullmatch(r"[\d,-]+", text):
+    if re.fullmatch(r"\d[\d, -]*", text):
         return [name[1:] for name in unfold(f"n[{text}]")]
     match = _RANGE.fullmatch(text)
     if not match or match[1].isalpha() != match[2].isalpha():

@@ -1,88 +1,100 @@
-"""Reads a YAML or JSON inventory, with the group_vars/ and host_vars/ beside it."""
+"""Reads an inventory from a file of any format, a directory, a program or a list of hosts."""
 
-from collections.abc import Iterable, Iterator
+import os
+import re
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from fabverify.documents.files import read_text
+from fabverify.documents.json_reader import parse_json
 from fabverify.documents.values import Table
-from fabverify.documents.variables import Variable, layer_of
-from fabverify.documents.yaml_reader import read_yaml
-from fabverify.inventory.ranges import expand_hosts
-from fabverify.inventory.store import Entry, Inventory
-from fabverify.model.errors import InputError, Origin, suggestion
+from fabverify.documents.yaml_reader import is_encrypted, parse_yaml
+from fabverify.inventory.dynamic import add_listing, add_program, is_program
+from fabverify.inventory.host_list import add_host_list
+from fabverify.inventory.ini_format import IniReader
+from fabverify.inventory.store import Inventory
+from fabverify.inventory.vars_files import add_vars_files, files_under
+from fabverify.inventory.yaml_format import add_yaml
+from fabverify.model.errors import InputError, Origin
 
-_GROUP_KEYS = ("hosts", "vars", "children")
-_VARS_SUFFIXES = ("", ".yml", ".yaml", ".json")
+# What Ansible passes over in a directory.
+_NOT_A_SOURCE = re.compile(
+    r"^\.|^(?:host_vars|group_vars|vars_plugins)$|~$"
+    r"|\.(?:pyc|pyo|swp|bak|rpm|md|txt|rst|orig|cfg|retry)$"
+)
+_FIRST_LINE = re.compile(r"^[ \t]*([^\s#;].*)", re.MULTILINE)
+_YAML_START = re.compile(r"---|%YAML|\{|- |[^\s=\[]+ *:(?:\s|$)")
+_NO_HOSTS = "the inventory has no hosts"
+_CONVERT = "save it with `ansible-inventory -i FILE --list >inventory.json`, and give that"
 
 
 def read_inventory(path: Path) -> Inventory:
-    document, top = read_yaml(path), Origin(str(path), 1)
-    if document is not None and not isinstance(document, Table):
-        raise InputError(top, "expected a YAML inventory: groups, such as all:, with hosts: inside")
-    inventory = Inventory(path)
-    _add_groups(inventory, _table(document, top, "an inventory"), "all")
-    if not inventory.members["all"]:
-        raise InputError(top, "the inventory has no hosts")
-    _add_stored_variables(inventory.groups.values(), path.parent / "group_vars")
-    _add_stored_variables(inventory.hosts.values(), path.parent / "host_vars")
+    inventory = read_source(path)
+    if not inventory.hosts:
+        raise InputError(Origin(str(path)), _NO_HOSTS)
     return inventory
 
 
-def _add_groups(inventory: Inventory, groups: Table, parent: str) -> None:
-    for name, value in groups.items():
-        group = inventory.add_group(name, groups.origins[name], parent)
-        body = _table(value, groups.origins[name], f"group {name}")
-        for key, section in body.items():
-            origin = body.origins[key]
-            if key not in _GROUP_KEYS:
-                hint = suggestion(key, _GROUP_KEYS)
-                raise InputError(origin, f"group {name} cannot have the key {key}{hint}")
-            table = _table(section, origin, f"{key} of group {name}")
-            if key == "vars":
-                group.inline.update(layer_of(table))
-            elif key == "hosts":
-                _add_hosts(inventory, table, name)
-            else:
-                _add_groups(inventory, table, name)
+def read_source(path: Path) -> Inventory:
+    """As read_inventory, but groups without hosts will do."""
+    inventory = Inventory(path)
+    # Unlike pathlib's, this test takes a host list that is too long for a file's name.
+    if os.path.lexists(path):
+        _add_path(inventory, path)
+    else:
+        add_host_list(inventory, str(path))
+    if not inventory.members["all"] and inventory.children("all") == ["ungrouped"]:
+        raise InputError(Origin(str(path)), _NO_HOSTS)
+    return inventory
 
 
-def _add_hosts(inventory: Inventory, hosts: Table, group: str) -> None:
-    for entry, value in hosts.items():
-        origin = hosts.origins[entry]
-        try:
-            names, port = expand_hosts(entry)
-        except ValueError as error:
-            raise InputError(origin, str(error)) from None
-        variables = {} if port is None else {"ansible_port": Variable(port, origin)}
-        variables |= layer_of(_table(value, origin, f"the variables of {entry}"))
-        for name in names:
-            inventory.add_host(name, origin, group).inline.update(variables)
+def _add_path(inventory: Inventory, path: Path) -> None:
+    files = list(_sources_in(path)) if path.is_dir() else [path]
+    if any(map(is_program, files)):
+        # A directory that is no inventory must show it before any of its programs is run.
+        _read_files(Inventory(path), [file for file in files if not is_program(file)])
+    _read_files(inventory, files).refuse_undeclared_groups()
+    add_vars_files(inventory, path if path.is_dir() else path.parent)
 
 
-def _table(value: object, origin: Origin, what: str) -> Table:
-    if value is None:
-        return Table()
-    if not isinstance(value, Table):
-        found = "a list" if isinstance(value, list) else "one value"
-        raise InputError(origin, f"{what} must be a mapping (lines like `name:`), not {found}")
-    return value
+def _sources_in(folder: Path) -> Iterator[Path]:
+    return files_under(folder, lambda path: not _NOT_A_SOURCE.search(path.name))
 
 
-def _add_stored_variables(entries: Iterable[Entry], folder: Path) -> None:
-    if not folder.is_dir():
+def _read_files(inventory: Inventory, files: Sequence[Path]) -> IniReader:
+    ini = IniReader(inventory)
+    for file in files:
+        if is_program(file):
+            add_program(inventory, file)
+            continue
+        text, top = read_text(file), Origin(str(file), 1)
+        if is_encrypted(text):
+            raise InputError(top, f"encrypted with Ansible Vault; {_CONVERT}")
+        if file.suffix == ".toml":
+            raise InputError(top, f"TOML inventories are not read; {_CONVERT}")
+        if _is_yaml(file, text):
+            _add_document(inventory, text, top)
+        elif text.startswith("#!/"):
+            raise InputError(top, "this is a program, but it is not executable; chmod +x it")
+        else:
+            ini.read(text, str(file))
+    return ini
+
+
+def _is_yaml(file: Path, text: str) -> bool:
+    first = _FIRST_LINE.search(text)
+    return file.suffix in (".yml", ".yaml", ".json") or bool(first and _YAML_START.match(first[1]))
+
+
+def _add_document(inventory: Inventory, text: str, top: Origin) -> None:
+    document = parse_yaml(text, top.source, keep_conflicts=True)
+    if document is None:
         return
-    present = {path.name for path in folder.iterdir()}
-    for entry in entries:
-        # As in Ansible, only the first form that exists is read.
-        forms = [entry.name + suffix for suffix in _VARS_SUFFIXES if entry.name + suffix in present]
-        for file in _vars_files(folder / forms[0]) if forms else ():
-            entry.stored.update(layer_of(_table(read_yaml(file), Origin(str(file), 1), "the file")))
-
-
-def _vars_files(path: Path) -> Iterator[Path]:
-    if not path.is_dir():
-        yield path
-        return
-    for child in sorted(path.iterdir()):
-        is_leftover = child.name.startswith(".") or child.name.endswith("~")
-        if child.suffix in _VARS_SUFFIXES and not is_leftover:
-            yield from _vars_files(child)
+    if not isinstance(document, Table):
+        raise InputError(top, "expected a YAML inventory: groups, such as all:, with hosts: inside")
+    if isinstance(document.get("plugin"), str):
+        raise InputError(document.origins["plugin"], f"inventory plugins are not run; {_CONVERT}")
+    if "_meta" in document:
+        add_listing(inventory, parse_json(text, top.source), Origin(top.source))
+    else:
+        add_yaml(inventory, document)

@@ -1,14 +1,23 @@
 """The hosts and groups that a reader fills in, and Ansible's order of precedence among them."""
 
+import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
+from fabverify.documents.values import MAX_DEPTH
 from fabverify.documents.variables import Layer, Variable, Variables
+from fabverify.inventory.ranges import expand_hosts, is_host_name
 from fabverify.model.errors import InputError, Origin
 from fabverify.model.hostlist import MAX_HOSTS
+from fabverify.model.text import excerpt
+
+# Ranges multiply, so a short file can ask for any amount of work.
+MAX_ASSIGNMENTS = 2_000_000
+_IPV4 = re.compile(r"\d+(?:\.\d+){3}")
 
 
 @dataclass
@@ -20,6 +29,7 @@ class Entry:
     inline: dict[str, Variable] = field(default_factory=dict)
     stored: dict[str, Variable] = field(default_factory=dict)
     parents: list[str] = field(default_factory=list)
+    encrypted: tuple[str, ...] = ()  # its files of variables that could not be read
 
 
 class Inventory:
@@ -29,26 +39,78 @@ class Inventory:
         self.path = path
         self.hosts: dict[str, Entry] = {}
         self.groups = {name: Entry(name, Origin(str(path))) for name in ("all", "ungrouped")}
+        # Ordered sets, by group: its order decides what groups['gpu'][0] and gpu[0] are.
+        self._hosts_in: defaultdict[str, dict[str, None]] = defaultdict(dict)
+        self._groups_in: defaultdict[str, dict[str, None]] = defaultdict(dict)
+        self._assignments = 0
 
-    def add_group(self, name: str, origin: Origin, parent: str = "all") -> Entry:
-        if name == "all" and parent != "all":
+    def add_group(self, name: str, origin: Origin, parent: str | None = None) -> Entry:
+        if name == "all" and parent not in (None, "all"):
             raise InputError(origin, "all cannot be the child of another group")
-        return _adopt(self.groups.setdefault(name, Entry(name, origin)), parent)
+        group = self.groups.setdefault(name, Entry(name, origin))
+        if parent and name != "all":
+            _adopt(group, parent, self._groups_in[parent])
+        return group
 
     def add_host(self, name: str, origin: Origin, group: str) -> Entry:
-        if len(self.hosts) >= MAX_HOSTS and name not in self.hosts:
-            raise InputError(origin, f"more than {MAX_HOSTS:,} hosts")
-        host = self.hosts.setdefault(name, Entry(name, origin))
-        return _adopt(host, "all" if group == "ungrouped" else group)
+        if name not in self.hosts:
+            if not is_host_name(name):
+                raise InputError(origin, f"{excerpt(repr(name))} is not a host name")
+            if len(self.hosts) >= MAX_HOSTS:
+                raise InputError(origin, f"more than {MAX_HOSTS:,} hosts")
+            self.hosts[name] = Entry(name, origin)
+        _adopt(self.hosts[name], group, self._hosts_in[group], implied=("all", "ungrouped"))
+        return self.hosts[name]
+
+    def add_hosts(self, entry: str, origin: Origin, group: str, variables: Layer) -> None:
+        """`entry` may hold ranges and a port."""
+        try:
+            names, port = expand_hosts(entry)
+        except ValueError as error:
+            raise InputError(origin, excerpt(str(error))) from None
+        self._assignments += len(names) * (1 + len(variables))
+        if self._assignments > MAX_ASSIGNMENTS:
+            cause = f"the ranges expand to more than {MAX_ASSIGNMENTS:,} hosts and variables"
+            raise InputError(origin, cause)
+        for name in names:
+            # As in Ansible, a port counts only where the host is first named.
+            takes_port = port is not None and name not in self.hosts
+            host = self.add_host(name, origin, group)
+            if takes_port:
+                host.inline["ansible_port"] = Variable(port, origin)
+            host.inline.update(variables)
+
+    def children(self, group: str) -> list[str]:
+        named = self._groups_in[group]
+        if group != "all":
+            return list(named)
+        orphans = (name for name, each in self.groups.items() if not each.parents and name != "all")
+        return list(dict.fromkeys(["ungrouped", *named, *orphans]))
+
+    def own_hosts(self, group: str) -> list[str]:
+        """Without those of its children."""
+        if group != "ungrouped":
+            return list(self._hosts_in[group])
+        named = {**self._hosts_in["ungrouped"], **self._hosts_in["all"]}
+        return [host for host in named if not self.hosts[host].parents]
 
     @cached_property
     def members(self) -> dict[str, list[str]]:
-        """Every group's hosts, those of its children included, in the order written."""
-        members: dict[str, list[str]] = {name: [] for name in self.groups}
-        for host in self.hosts:
-            for group in self._groups_of(host):
-                members[group.name].append(host)
-        return members
+        """Every group's hosts in Ansible's order: its own, then its children's, level by level."""
+        self._lineage  # noqa: B018 (refuses loops and excessive depth first)
+        return {name: self._hosts_under(name) for name in self.groups}
+
+    def _hosts_under(self, group: str) -> list[str]:
+        found, seen = [group], {group}
+        for name in found:
+            unseen = [child for child in self.children(name) if child not in seen]
+            found += unseen
+            seen.update(unseen)
+        return list(dict.fromkeys(host for name in found for host in self.own_hosts(name)))
+
+    def encrypted_files(self, host: str) -> list[str]:
+        entries = [*self._groups_of(host), self.hosts[host]]
+        return [file for entry in entries for file in entry.encrypted]
 
     def layer(self, host: str) -> dict[str, Variable]:
         """The host's variables, each at the value with the highest precedence."""
@@ -61,18 +123,19 @@ class Inventory:
         }
 
     def builtins(self, host: str) -> dict[str, object]:
+        file = self._working_folder / self.hosts[host].origin.source
         return {
             "inventory_hostname": host,
-            "inventory_hostname_short": host.split(".")[0],
-            "inventory_dir": str(self._file.parent),
-            "inventory_file": str(self._file),
+            "inventory_hostname_short": host if _IPV4.fullmatch(host) else host.split(".")[0],
+            "inventory_dir": str(file.parent),
+            "inventory_file": str(file),
             "group_names": sorted(g.name for g in self._groups_of(host) if g.name != "all"),
             "groups": self.members,
         }
 
     @cached_property
-    def _file(self) -> Path:
-        return self.path.absolute()
+    def _working_folder(self) -> Path:
+        return Path.cwd()
 
     def _groups_of(self, host: str) -> list[Entry]:
         """From the lowest precedence to the highest: by depth, then priority, then name."""
@@ -98,6 +161,9 @@ class Inventory:
         for name in parents_first:
             above = [lineage[parent] for parent in graph[name]]
             depth = max((depth + 1 for depth, _ in above), default=0)
+            if depth > MAX_DEPTH:
+                cause = f"groups are nested more than {MAX_DEPTH} levels deep"
+                raise InputError(self.groups[name].origin, cause)
             lineage[name] = (depth, frozenset([name]).union(*(names for _, names in above)))
         return lineage
 
@@ -121,14 +187,16 @@ class HostVars(Mapping[str, Variables]):
         if host not in self._built:
             layer = {**self._defaults, **self._inventory.layer(host), **self._overrides}
             builtins = {**self._inventory.builtins(host), "hostvars": self}
-            self._built[host] = Variables(layer, builtins)
+            self._built[host] = Variables(layer, builtins, self._inventory.encrypted_files(host))
         return self._built[host]
 
 
-def _adopt(entry: Entry, parent: str) -> Entry:
-    if parent != "all" and parent not in entry.parents:
+def _adopt(
+    entry: Entry, parent: str, siblings: dict[str, None], implied: tuple[str, ...] = ("all",)
+) -> None:
+    if parent not in implied and entry.name not in siblings:
         entry.parents.append(parent)
-    return entry
+    siblings[entry.name] = None
 
 
 def _priority(group: Entry) -> int:

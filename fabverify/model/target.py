@@ -2,6 +2,21 @@
 
 from dataclasses import dataclass, field
 
+from fabverify.model.errors import Origin
+
+
+@dataclass(frozen=True, slots=True)
+class SshOption:
+    """One of OpenSSH's options, with its name as written."""
+
+    name: str
+    words: tuple[str, ...]
+    origin: Origin = field(default=Origin("ssh"), compare=False)
+
+    @property
+    def key(self) -> str:
+        return self.name.lower()
+
 
 @dataclass(frozen=True, slots=True)
 class Target:
@@ -16,6 +31,7 @@ class Target:
     password: str | None = field(default=None, repr=False)
     known_hosts: str | None = None
     timeout: float = 10.0
+    ssh_options: tuple[SshOption, ...] = field(default=(), repr=False)  # as on ssh's command line
 
 
 @dataclass(frozen=True, slots=True)

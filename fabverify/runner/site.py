@@ -8,7 +8,7 @@ from fabverify.documents.variables import Layer, Variable
 from fabverify.hardware.platforms import platforms
 from fabverify.hardware.profiles import gpu_profiles
 from fabverify.inventory.extra_vars import read_extra_vars
-from fabverify.inventory.nodes import Node, gpu_nodes, read_node
+from fabverify.inventory.nodes import TYPED, Node, gpu_nodes, read_node
 from fabverify.inventory.patterns import read_limit, select
 from fabverify.inventory.reader import read_inventory
 from fabverify.inventory.store import HostVars, Inventory
@@ -42,22 +42,34 @@ class Site:
         return nodes
 
 
-def read_site(options: RunOptions) -> Site:
-    inventory = read_inventory(options.inventory)
+def read_site(options: RunOptions, inventory: Inventory | None = None) -> Site:
+    """`inventory` is for a caller that has read it already."""
+    inventory = inventory or read_inventory(options.inventory)
     pattern = "all" if options.limit is None else read_limit(options.limit)
     hosts = select(inventory, pattern, Origin("--limit"))
-    if not hosts:
+    if inventory.hosts and not hosts:
         raise InputError(Origin("--limit"), "it leaves no host")
-    password = options.become_password
-    flags = {
+    return Site(inventory, tuple(hosts), _flags(options), read_extra_vars(options.extra_vars))
+
+
+def _flags(options: RunOptions) -> Layer:
+    passwords = (
+        ("ansible_password", "--ask-pass", options.password),
+        ("ansible_become_password", "--ask-become-pass", options.become_password),
+    )
+    return {
         name: Variable(value, Origin(flag))
         for name, flag, value in (
             ("ansible_user", "--user", options.user),
             ("ansible_private_key_file", "--private-key", options.private_key),
             ("ansible_timeout", "--timeout", options.timeout),
             ("ansible_become", "--become", options.become or None),
-            ("ansible_become_password", "--ask-become-pass", password and Unsafe(password)),
+            *(
+                (prefix + name, flag, Unsafe(password))
+                for name, flag, password in passwords
+                for prefix in ("", TYPED)
+                if password
+            ),
         )
         if value is not None
     }
-    return Site(inventory, tuple(hosts), flags, read_extra_vars(options.extra_vars))
