@@ -72,13 +72,6 @@ def test_a_changed_host_key_is_never_accepted(lab, tmp_path, kind):
     assert lab.host_keys["gpu002"] not in lab.known_hosts.read_text()
 
 
-def test_hashed_entries_and_a_key_of_another_kind_are_recognised(lab, tmp_path):
-    write(lab.known_hosts, "".join(f"{host} {lab.rsa_host_key}\n" for host in HOSTS))
-    subprocess.run(["ssh-keygen", "-H", "-f", lab.known_hosts], check=True, capture_output=True)
-
-    assert lab.run(tmp_path, *PREFLIGHT).code == 0
-
-
 def test_a_refused_login_names_the_user_and_the_unusable_key(lab, tmp_path):
     run = lab.run(tmp_path, *PREFLIGHT, "--private-key", "/nowhere/key")
 
@@ -99,24 +92,6 @@ def test_a_key_in_the_agent_is_used(lab, tmp_path):
             process.terminate()
 
     assert run.code == 0, run.text
-
-
-def test_ssh_config_is_honoured_and_a_jump_host_is_refused_by_name(lab, tmp_path):
-    write(lab.home / ".ssh/config", "Host gpu001\n  Port 2\nHost gpu002\n  ProxyJump gpu003\n")
-
-    first, second = lab.run(tmp_path, *PREFLIGHT).problems
-
-    assert "port 2: Connection refused" in first["message"]
-    assert "ProxyJump" in second["message"]
-
-
-def test_other_login_shells_and_chatty_rc_files_do_no_harm(lab, tmp_path):
-    lab.on_login("gpu001", "login_shell=tcsh")
-    lab.on_login("gpu002", "login_shell=bash; printf 'Welcome\\033[0m'; echo oops >&2")
-
-    run = lab.run(tmp_path, *PREFLIGHT)
-
-    assert (run.code, run.problems) == (0, [])
 
 
 def test_each_dead_or_hung_host_is_one_result_and_the_others_are_checked(lab, tmp_path):

@@ -1,3 +1,5 @@
+import hmac
+
 from fabverify.remote.known_hosts import HostKey, KnownHosts
 
 KEY, OTHER = HostKey("ssh-ed25519", "AAAA"), HostKey("ssh-ed25519", "BBBB")
@@ -24,3 +26,17 @@ def test_only_the_first_key_of_a_host_is_learnt_and_on_its_own_line(tmp_path):
 
     assert [known.learn("b", key) for key in (OTHER, OTHER, KEY)] == [True, True, False]
     assert (tmp_path / "known").read_text() == "a ssh-ed25519 AAAA\nb ssh-ed25519 BBBB\n"
+
+
+def test_a_hashed_file_is_not_searched_for_a_host_that_shows_its_own_key(tmp_path, monkeypatch):
+    writer = known_hosts(tmp_path, "")
+    keys = {f"n{n}": KEY if n % 2 else HostKey("ssh-ed25519", f"key{n}") for n in range(200)}
+    for name, key in keys.items():
+        writer.learn(name, key, hashed=True)
+    known, digests, digest = KnownHosts([writer.file]), [], hmac.digest
+    monkeypatch.setattr(hmac, "digest", lambda *args: digests.append(args) or digest(*args))
+
+    assert all(known.has(name, key) for name, key in [*keys.items()] * 2)
+    assert len(digests) == len(keys)
+    assert not known.has("n0", keys["n2"])
+    assert KnownHosts([writer.file]).keys_of("n4") == {keys["n4"]}
