@@ -118,7 +118,8 @@ def test_a_hung_nvidia_smi_costs_only_its_own_facts(lab, tmp_path):
 
     run = lab.run(tmp_path, *PREFLIGHT, "-e", "fabverify_probe_timeout=3")
 
-    assert {(*r["hosts"], r["check"], r["status"]) for r in run.problems} == {
-        ("gpu002", "gpu.count", "error"),
-        ("gpu002", "gpu.driver", "error"),
+    assert {(*r["hosts"], r["status"], r["message"]) for r in run.problems} == {
+        ("gpu002", "error", "cannot read nvidia-smi: no answer in time")
     }
+    assert run.hosts_with("gpu.count", "error") == ["gpu002"]
+    assert "gpu002" in run.hosts_with("rdma.link", "pass")
