@@ -6,7 +6,12 @@ from typing import Annotated
 from typer import Argument, Option
 
 Inventory = Annotated[
-    Path, Argument(metavar="INVENTORY", readable=False, help="An Ansible inventory in YAML.")
+    Path,
+    Argument(
+        metavar="INVENTORY",
+        readable=False,
+        help="An Ansible inventory, or hosts: 'gpu[1-4]', a,b or a,",
+    ),
 ]
 Playbook = Annotated[
     str,

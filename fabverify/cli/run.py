@@ -39,6 +39,7 @@ def run(
     private_key: Annotated[
         str | None, Option("--private-key", "--key-file", metavar="FILE", help="Log in with it.")
     ] = None,
+    ask_pass: Annotated[bool, Option("--ask-pass", "-k", help="Ask for the SSH password.")] = False,
     timeout: Annotated[
         float | None,
         Option("--timeout", "-T", metavar="SECONDS", help="For connecting. [default: 10]"),
@@ -79,10 +80,11 @@ def run(
         forks=forks,
         user=user,
         private_key=private_key,
+        password=_ask_password("SSH", "--ask-pass") if ask_pass else None,
         timeout=timeout,
         accept_new_host_keys=accept_new_host_keys,
         become=become or ask_become_pass,
-        become_password=_ask_password() if ask_become_pass else None,
+        become_password=_ask_password("BECOME", "--ask-become-pass") if ask_become_pass else None,
     )
     if list_hosts:
         from fabverify.runner.plan import make_plan
@@ -110,11 +112,11 @@ def run_and_report(options: RunOptions, *, verbose: bool) -> RunRecord:
     return record
 
 
-def _ask_password() -> str:
+def _ask_password(kind: str, flag: str) -> str:
     try:
-        return getpass("BECOME password: ")
+        return getpass(f"{kind} password: ")
     except EOFError:
-        raise InputError(Origin("--ask-become-pass"), "there is no terminal to ask on") from None
+        raise InputError(Origin(flag), "there is no terminal to ask on") from None
 
 
 def _tags(arguments: list[str] | None) -> frozenset[str]:

@@ -76,6 +76,7 @@ def _inventory(nodes: Sequence[SimulatedNode], home: Path, port: int) -> str:
         "ansible_port": port,
         "ansible_user": "{{ inventory_hostname }}",
         "ansible_private_key_file": str(home / "client_key"),
+        "ansible_ssh_args": "-F none",  # the user's own SSH configuration is for real hosts
         "fabverify_known_hosts": str(home / "known_hosts"),
         "fabverify_root": f"{home}/nodes/{{{{ inventory_hostname }}}}",
         "fabverify_mpi_host": "{{ inventory_hostname }}",

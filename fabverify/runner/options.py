@@ -21,6 +21,7 @@ class RunOptions:
     forks: int = DEFAULT_FORKS
     user: str | None = None
     private_key: str | None = None
+    password: str | None = field(default=None, repr=False)
     timeout: float | None = None
     accept_new_host_keys: bool = False
     become: bool = False

@@ -13,7 +13,7 @@ from fabverify.documents.schema import AnySchema, validate
 from fabverify.documents.values import origin_within
 from fabverify.documents.variables import Variable, Variables
 from fabverify.inventory.listing import secrets_in
-from fabverify.inventory.nodes import Node, ignored_ssh_arguments
+from fabverify.inventory.nodes import Node, ignored_ssh_arguments, unread_files
 from fabverify.inventory.patterns import select
 from fabverify.inventory.store import HostVars
 from fabverify.model.errors import InputError, Origin, suggestion
@@ -72,6 +72,7 @@ def make_plan(options: RunOptions) -> Plan:
             _refuse_unknown_checks(node, hostvars[node.name])
             secrets.update(secrets_in(hostvars[node.name]))
             notices |= dict.fromkeys(ignored_ssh_arguments(hostvars[node.name]))
+            notices |= dict.fromkeys(unread_files(hostvars[node.name]))
         if nodes:
             tasks = _tasks(chosen, [node.name for node in nodes], hostvars, tests)
             planned.append(PlannedPlay(tuple(nodes), tuple(tasks)))

@@ -10,6 +10,7 @@ from fabverify.inventory.nodes import Node
 from fabverify.model.errors import InputError
 from fabverify.model.record import RunRecord, Stop
 from fabverify.remote.pool import Pool
+from fabverify.remote.ssh import prepare_logins
 from fabverify.runner.checking import run_checks
 from fabverify.runner.fleet import Fleet
 from fabverify.runner.launching import Launcher
@@ -58,7 +59,8 @@ def run(options: RunOptions, progress: Progress) -> tuple[RunRecord, Path]:
 
 
 def _play(plan: Plan, fleet: Fleet, ledger: Ledger) -> None:
-    for notice in plan.notices:
+    targets = (node.target for play in plan.plays for node in play.nodes)
+    for notice in (*plan.notices, *prepare_logins(targets)):
         fleet.progress.say(f"note: {notice}")
     surveyed: tuple[Node, ...] = ()
     nodes: dict[str, Surveyed] = {}
