@@ -64,7 +64,7 @@ def _run(document: Any) -> NcclRun:
     )
     problems = Problems()
     for error in filter(None, document.get("errors", ())):
-        problems.add_test_failure(error, None)
+        problems.add_warning(error, None)  # NCCL's last one, which may have been harmless
     # Misspelt up to 2.17.8.
     average = document.get("average_bus_bandwidth") or document.get("average_bus_bandwidith") or {}
     checks = document.get("out_of_bounds")

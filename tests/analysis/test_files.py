@@ -108,7 +108,7 @@ def test_an_environment_that_is_read_as_text_is_not_quoted(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("old", "new"), [('"errors":[""]', '"errors":["odd"]'), ('"unchecked"', '"false"')]
+    ("old", "new"), [('"errors":[""]', '"errors":["Cuda failure 719"]'), ('"unchecked"', '"false"')]
 )
 def test_json_that_reports_a_failure(tmp_path, old, new):
     (tmp_path / "log").write_text((LOGS / "two-host-json.json").read_text().replace(old, new))
