@@ -14,6 +14,10 @@ class Task:
     conditions: tuple[Variable, ...]
     tags: frozenset[str]
     become: bool = False
+    # Only for `apply`
+    loop: Variable | None = None
+    notify: tuple[str, ...] = ()
+    note: Variable | None = None
 
     def is_chosen(self, wanted: Set[str], unwanted: Set[str]) -> bool:
         """By --tags and --skip-tags, with Ansible's special tags."""
@@ -31,3 +35,6 @@ class Play:
     hosts: Variable
     variables: Layer
     tasks: tuple[Task, ...]
+    # Only for `apply`
+    handlers: tuple[Task, ...] = ()
+    serial: Variable | None = None

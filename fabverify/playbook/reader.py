@@ -12,9 +12,14 @@ from fabverify.playbook.plays import Play, Task
 
 _BENCHMARKS = ("nccl", "perftest")
 MODULES = ("check", "command", *_BENCHMARKS)
+CHANGING_MODULES = ("template", "kernel_module", "sysctl", "service", "package", "shell")
 # gather_facts is a habit of Ansible's users, and means nothing here.
 _PLAY_KEYS = ("name", "hosts", "vars", "tags", "tasks", "become", "gather_facts")
 _TASK_KEYS = ("name", "when", "tags", "become", *MODULES)
+_CHANGING_PLAY_KEYS = ("handlers", "serial")
+_CHANGING_TASK_KEYS = ("loop", "notify", "note")
+
+Fields = dict[str, Variable]
 
 
 def find_playbook(name: str) -> Path:
@@ -27,35 +32,53 @@ def find_playbook(name: str) -> Path:
     return Path(name)
 
 
-def read_playbook(path: Path) -> tuple[Play, ...]:
-    plays = _tables(Variable(read_yaml(path), Origin(str(path), 1)), "play", _PLAY_KEYS)
-    return tuple(_play(fields, origin) for fields, origin in plays)
+def read_playbook(path: Path, *, may_change: bool = False) -> tuple[Play, ...]:
+    """Only with `may_change` can it hold a task that changes nodes, and then no benchmark."""
+    listing = Variable(read_yaml(path), Origin(str(path), 1))
+    plays = _tables(listing, "play", (*_PLAY_KEYS, *_CHANGING_PLAY_KEYS))
+    return tuple(_play(fields, origin, may_change) for fields, origin in plays)
 
 
-def _play(fields: dict[str, Variable], origin: Origin) -> Play:
+def _play(fields: Fields, origin: Origin, may_change: bool) -> Play:
     for key in ("hosts", "tasks"):
         if key not in fields or fields[key].value is None:
             raise InputError(origin, f"the play has no {key}")
     variables = fields["vars"].value if "vars" in fields else None
     if variables is not None and not isinstance(variables, Table):
         raise InputError(fields["vars"].origin, "vars must be a mapping")
-    tags, become = _tags(fields), _become(fields, False)
+    handlers = _handlers(fields) if may_change else {}
+    tasks = []
+    for task, place in _task_tables(fields["tasks"]):
+        (_refuse_in_apply if may_change else _refuse_in_run)(task)
+        _refuse_unknown_handlers(task, handlers)
+        tasks.append(_task(task, place, fields, may_change))
+    if not may_change:
+        _refuse(fields, _CHANGING_PLAY_KEYS, "is only for `fabverify apply`")
     return Play(
         name=_name(fields, "play"),
         hosts=fields["hosts"],
         variables=layer_of(variables) if variables else {},
-        tasks=tuple(
-            _task(*task, tags, become) for task in _tables(fields["tasks"], "task", _TASK_KEYS)
-        ),
+        tasks=tuple(tasks),
+        handlers=tuple(handlers.values()),
+        serial=fields.get("serial"),
     )
 
 
-def _task(
-    fields: dict[str, Variable], origin: Origin, play_tags: frozenset[str], play_become: bool
-) -> Task:
-    modules = [key for key in fields if key in MODULES]
+def _handlers(play: Fields) -> dict[str, Task]:
+    handlers: dict[str, Task] = {}
+    for fields, origin in _task_tables(play["handlers"]) if _each(play.get("handlers")) else ():
+        _refuse(fields, (*MODULES, "notify", "tags"), "cannot be in a handler")
+        if "name" not in fields or _name(fields, "") in handlers:
+            raise InputError(origin, "a handler needs a name of its own, for `notify`")
+        handlers[_name(fields, "")] = _task(fields, origin, play, may_change=True)
+    return handlers
+
+
+def _task(fields: Fields, origin: Origin, play: Fields, may_change: bool) -> Task:
+    modules = [key for key in fields if key in (*MODULES, *CHANGING_MODULES)]
     if len(modules) != 1:
-        raise InputError(origin, f"a task needs exactly one module: {', '.join(MODULES)}")
+        choices = (*CHANGING_MODULES, "check") if may_change else MODULES
+        raise InputError(origin, f"a task needs exactly one module: {', '.join(choices)}")
     if modules[0] in _BENCHMARKS and _become(fields, False):
         raise InputError(fields["become"].origin, "a benchmark runs as the login user, as jobs do")
     return Task(
@@ -63,14 +86,45 @@ def _task(
         module=modules[0],
         arguments=fields[modules[0]],
         conditions=tuple(_each(fields.get("when"))),
-        tags=play_tags | _tags(fields),
-        become=modules[0] not in _BENCHMARKS and _become(fields, play_become),
+        tags=_tags(play) | _tags(fields),
+        become=modules[0] not in _BENCHMARKS and _become(fields, _become(play, False)),
+        loop=fields.get("loop"),
+        notify=tuple(str(entry.value) for entry in _each(fields.get("notify"))),
+        note=fields.get("note"),
     )
 
 
-def _tables(
-    listing: Variable, kind: str, keys: Collection[str]
-) -> Iterator[tuple[dict[str, Variable], Origin]]:
+def _refuse_in_run(task: Fields) -> None:
+    _refuse(task, CHANGING_MODULES, "changes nodes, which `run` never does; use `fabverify apply`")
+    _refuse(task, _CHANGING_TASK_KEYS, "is only for `fabverify apply`")
+
+
+def _refuse_in_apply(task: Fields) -> None:
+    _refuse(task, ["command"], "is a check for `fabverify run`; to change a node, use shell")
+    _refuse(task, set(MODULES) - {"check"}, "is only for `fabverify run`")
+    if "check" in task:
+        _refuse(task, _CHANGING_TASK_KEYS, "cannot go with check")
+
+
+def _refuse(fields: Fields, keys: Collection[str], why: str) -> None:
+    for key, field in fields.items():
+        if key in keys:
+            raise InputError(field.origin, f"{key} {why}")
+
+
+def _refuse_unknown_handlers(task: Fields, handlers: Collection[str]) -> None:
+    for entry in _each(task.get("notify")):
+        if (name := str(entry.value)) not in handlers:
+            raise InputError(
+                entry.origin, f"no handler is named {name}{suggestion(name, handlers)}"
+            )
+
+
+def _task_tables(listing: Variable) -> Iterator[tuple[Fields, Origin]]:
+    return _tables(listing, "task", (*_TASK_KEYS, *CHANGING_MODULES, *_CHANGING_TASK_KEYS))
+
+
+def _tables(listing: Variable, kind: str, keys: Collection[str]) -> Iterator[tuple[Fields, Origin]]:
     if not isinstance(listing.value, Items) or not listing.value:
         raise InputError(listing.origin, f"expected a list of {kind}s, each starting with `- `")
     for entry in _each(listing):
@@ -93,11 +147,11 @@ def _each(field: Variable | None) -> list[Variable]:
     return [field]
 
 
-def _name(fields: dict[str, Variable], default: str) -> str:
+def _name(fields: Fields, default: str) -> str:
     return str(fields["name"].value or default) if "name" in fields else default
 
 
-def _become(fields: dict[str, Variable], default: bool) -> bool:
+def _become(fields: Fields, default: bool) -> bool:
     if "become" not in fields:
         return default
     if not isinstance(value := fields["become"].value, bool):
@@ -105,6 +159,6 @@ def _become(fields: dict[str, Variable], default: bool) -> bool:
     return value
 
 
-def _tags(fields: dict[str, Variable]) -> frozenset[str]:
+def _tags(fields: Fields) -> frozenset[str]:
     entries = _each(fields.get("tags"))
     return frozenset(tag.strip() for entry in entries for tag in str(entry.value).split(","))
