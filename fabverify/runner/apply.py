@@ -1,0 +1,211 @@
+"""`apply`: look, propose, change in batches, and look again."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import closing
+from dataclasses import replace
+from datetime import datetime
+from pathlib import Path
+from typing import TypeVar
+
+from fabverify.bringup.batches import batches
+from fabverify.bringup.outcome import (
+    Edit,
+    Outcome,
+    Pending,
+    Proposal,
+    made_worse,
+    problems_in,
+    seen_fixed,
+)
+from fabverify.bringup.remedies import without_offer
+from fabverify.bringup.traits import SERVICES, node_facts
+from fabverify.bringup.wishes import Wish, refuse_rivals
+from fabverify.checks.check import Check
+from fabverify.facts.node import collection_script, parse_fact
+from fabverify.facts.probe import Unknown
+from fabverify.model.errors import InputError, Origin
+from fabverify.model.record import RunRecord
+from fabverify.model.results import Finding, Result
+from fabverify.model.secrets import Redactor
+from fabverify.remote.pool import Pool
+from fabverify.runner.agenda import Agenda, Facts, make_agenda
+from fabverify.runner.changing import Changer
+from fabverify.runner.checking import run_checks
+from fabverify.runner.fleet import Errand, Fleet
+from fabverify.runner.ledger import Ledger
+from fabverify.runner.options import RunOptions
+from fabverify.runner.output import RUNS, Output
+from fabverify.runner.progress import Progress
+from fabverify.runner.signals import Interrupted, Signals
+from fabverify.runner.survey import Surveyed, survey
+
+Anything = TypeVar("Anything")
+
+
+def apply(
+    options: RunOptions, progress: Progress, approve: Callable[[Proposal], bool]
+) -> tuple[Outcome, Path]:
+    """Nothing is changed unless `approve` agrees, and then only what it was shown."""
+    if options.output and (options.output / "report.json").exists():
+        raise InputError(Origin("--output"), "that folder holds a run; choose another")
+    outcome = Outcome(Proposal({}, {}, 0))
+    output = Output(options.output or RUNS / f"apply-{datetime.now():%Y%m%d-%H%M%S}", None)
+    with Signals() as signals:
+        try:
+            with signals.allowed():
+                agenda = make_agenda(options)
+            pool = Pool(options.forks, accept_new_host_keys=options.accept_new_host_keys)
+            with closing(pool), signals.allowed():
+                fleet = Fleet(pool, output, progress, Redactor(agenda.plan.secrets))
+                rollout = _Rollout(agenda, fleet)
+                outcome = Outcome(rollout.propose())
+                outcome.is_approved = approve(outcome.proposal)
+                if outcome.is_approved:
+                    rollout.carry_out(outcome)
+        except Interrupted as interruption:
+            outcome.signal = interruption.number
+    return outcome, output.folder
+
+
+class _Rollout:
+    def __init__(self, agenda: Agenda, fleet: Fleet) -> None:
+        self._agenda = agenda
+        self._fleet = fleet
+        self._nodes: dict[str, Surveyed] = {}
+        self._changer = Changer(self._nodes, fleet)
+        self._left_alone: dict[str, Finding] = {}
+        self._wishes: list[dict[str, list[Wish]]] = []  # for each act
+        self._pending: list[dict[str, list[Pending]]] = []
+        self._checks: dict[str, dict[str, Check]] = {}
+        self._before: dict[str, list[Result]] = {}
+
+    def propose(self) -> Proposal:
+        everyone = self._agenda.plan.nodes
+        ledger = Ledger(self._agenda.plan)
+        self._nodes |= survey(list(everyone.values()), "facts", self._fleet, ledger)
+        for result in problems_in(_results_of(ledger)).values():
+            self._left_alone[result.hosts[0]] = Finding("error", result.message, result.remedy)
+        self._left_alone |= self._changer.busy(list(self._nodes))
+        self._resolve(self._facts())
+        for wishes in self._wishes:
+            pending, troubles = self._changer.inspect("Reading the settings", self._fit(wishes))
+            self._pending.append(pending)
+            self._left_alone |= troubles
+        self._pending = [self._fit(pending) for pending in self._pending]
+        self._before = self._judge(self._nodes, Ledger(self._agenda.plan))
+        edits: dict[str, list[Edit]] = {}
+        for pending in self._pending:
+            for host, own in pending.items():
+                edits.setdefault(host, []).extend(each.edit for each in own)
+        return Proposal(edits, dict(self._left_alone), len(everyone))
+
+    def carry_out(self, outcome: Outcome) -> None:
+        for act, wishes, pending in zip(
+            self._agenda.acts, self._wishes, self._pending, strict=True
+        ):
+            every_batch = list(batches(list(pending), act.batch_sizes))
+            for number, batch in enumerate(every_batch, 1):
+                if not outcome.failed:
+                    title = f"Changing batch {number} of {len(every_batch)}"
+                    self._change(title, {host: pending[host] for host in batch}, wishes, outcome)
+        after = self._before
+        if outcome.made or outcome.failed:
+            # All together, since a node may be judged by its peers.
+            after = self._look_again(list(self._nodes), by_earlier_peers=False)
+        for host in self._fit(self._before):
+            outcome.fixed += seen_fixed(self._before[host], after.get(host, ()))
+            if host in outcome.made or host in outcome.failed or host not in outcome.proposal.edits:
+                outcome.remaining += map(without_offer, problems_in(after.get(host, ())).values())
+
+    def _facts(self) -> dict[str, Facts]:
+        errands = [
+            Errand(host, node.target, collection_script(node.subject.settings, [SERVICES]))
+            for host, node in self._fit(self._nodes).items()
+        ]
+        facts = {}
+        for answer in self._fleet.probe(None, "services", errands):
+            host, services = answer.label, parse_fact(SERVICES, answer.transcript.replies)
+            if isinstance(services, Unknown):
+                self._left_alone[host] = Finding("error", services.unknown, services.remedy)
+            else:
+                facts[host] = node_facts(self._nodes[host].subject, services)
+        return facts
+
+    def _resolve(self, facts: Mapping[str, Facts]) -> None:
+        for act in self._agenda.acts:
+            hosts = [host for host in act.nodes if host in facts]
+            self._wishes.append({host: act.wishes(host, facts[host]) for host in hosts})
+            for host in hosts:
+                own = self._checks.setdefault(host, {})
+                own |= {check.id: check for check in act.checks(host, facts[host])}
+        for host in facts:
+            refuse_rivals(wish for wishes in self._wishes for wish in wishes.get(host, ()))
+
+    def _change(
+        self,
+        title: str,
+        pending: Mapping[str, Sequence[Pending]],
+        wishes: Mapping[str, Sequence[Wish]],
+        outcome: Outcome,
+    ) -> None:
+        # The question may have waited for hours.
+        busy = self._changer.busy(list(self._fit(pending)))
+        outcome.left_alone |= busy
+        self._left_alone |= busy
+        outcome.under_way.update(self._fit(pending))
+        self._changer.make(title, self._fit(pending), outcome.made, outcome.failed)
+        outcome.under_way.clear()
+        changed = [host for host in self._fit(pending) if host not in outcome.failed]
+        if not changed:
+            return
+        outcome.failed |= self._not_in_effect({host: wishes[host] for host in changed})
+        for host, after in self._look_again(changed, by_earlier_peers=True).items():
+            for result in made_worse(self._before.get(host, ()), after):
+                message = f"{result.check} is worse than before the changes: {result.message}"
+                outcome.failed.setdefault(host, Finding("error", message))
+
+    def _not_in_effect(self, wishes: Mapping[str, Sequence[Wish]]) -> dict[str, Finding]:
+        """A command that exits with 0 has not always done its job."""
+        tasks = {host: [w for w in own if not w.is_handler] for host, own in wishes.items()}
+        pending, troubles = self._changer.inspect(None, tasks)
+        for host, own in pending.items():
+            if lasting := [each.edit.summary for each in own if each.change.is_lasting]:
+                troubles[host] = Finding("error", f"after the changes, still to do: {lasting[0]}")
+        return troubles
+
+    def _look_again(
+        self, hosts: Sequence[str], *, by_earlier_peers: bool
+    ) -> dict[str, list[Result]]:
+        """Each script is a new login, so this sees what the next job would get."""
+        plan, folder = self._agenda.plan, self._fleet.output.unused_folder("facts-after")
+        ledger, everyone = Ledger(plan), plan.nodes
+        nodes = survey([everyone[host] for host in hosts], folder, self._fleet, ledger)
+        for host, node in nodes.items() if by_earlier_peers else ():
+            subject = replace(node.subject, expected=self._nodes[host].subject.expected)
+            nodes[host] = replace(node, subject=subject)
+        return self._judge(nodes, ledger)
+
+    def _judge(self, nodes: Mapping[str, Surveyed], ledger: Ledger) -> dict[str, list[Result]]:
+        alike: defaultdict[tuple[str, ...], dict[str, Surveyed]] = defaultdict(dict)
+        for host, node in self._fit(nodes).items():
+            alike[tuple(self._checks[host])][host] = node
+        for group in alike.values():
+            checks = list(self._checks[next(iter(group))].values())
+            run_checks("Checking", checks, group, self._fleet, ledger)
+        return _by_host(_results_of(ledger))
+
+    def _fit(self, by_host: Mapping[str, Anything]) -> dict[str, Anything]:
+        return {host: each for host, each in by_host.items() if host not in self._left_alone}
+
+
+def _results_of(ledger: Ledger) -> Sequence[Result]:
+    return ledger.record(RunRecord("", "", ""), 0, None).results
+
+
+def _by_host(results: Iterable[Result]) -> dict[str, list[Result]]:
+    grouped: dict[str, list[Result]] = {}
+    for result in results:
+        for host in result.hosts[:1]:
+            grouped.setdefault(host, []).append(replace(result, explained_by=None))
+    return grouped

@@ -1,0 +1,164 @@
+"""Asks nodes how things stand, and sends them the changes."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import count
+
+from fabverify.bringup.confinement import confined
+from fabverify.bringup.outcome import Edit, Pending
+from fabverify.bringup.wishes import Wish
+from fabverify.facts.gpu import GPUS, KERNEL_DRIVER
+from fabverify.facts.node import collection_script, parse_fact
+from fabverify.facts.probe import known
+from fabverify.model.results import Finding, skipped
+from fabverify.model.text import excerpt, printable
+from fabverify.remote.script import SUDO_REFUSED, Script, Step
+from fabverify.remote.transcript import Transcript
+from fabverify.runner.fleet import Answer, Errand, Fleet
+from fabverify.runner.survey import Surveyed
+
+_INSPECTION_DEADLINE = 60
+_ALLOW_SUDO = "Allow the login user to run sudo, or give its password with -K."
+
+
+class Changer:
+    def __init__(self, nodes: Mapping[str, Surveyed], fleet: Fleet) -> None:
+        self._nodes = nodes
+        self._fleet = fleet
+
+    def busy(self, hosts: Sequence[str]) -> dict[str, Finding]:
+        """Those whose GPUs are in use, or may be."""
+        probes = (KERNEL_DRIVER, GPUS)
+        scripts = {h: collection_script(self._nodes[h].subject.settings, probes) for h in hosts}
+        reasons = {a.label: _why_busy(a.transcript) for a in self._send(None, "idle", scripts)}
+        return {host: self._cleaned(why) for host in hosts if (why := reasons[host])}
+
+    def inspect(
+        self, title: str | None, wishes: Mapping[str, Sequence[Wish]]
+    ) -> tuple[dict[str, list[Pending]], dict[str, Finding]]:
+        """What each host still needs, and why that cannot be told of the others."""
+        scripts = {
+            host: self._script(host, [self._inspection(host, *each) for each in enumerate(own)])
+            for host, own in wishes.items()
+            if own
+        }
+        found: dict[str, list[Pending]] = {}
+        troubles: dict[str, Finding] = {}
+        for answer in self._send(title, "state", scripts):
+            outcome = self._needs(answer, wishes[answer.label])
+            if isinstance(outcome, Finding):
+                troubles[answer.label] = self._cleaned(outcome)
+            else:
+                found[answer.label] = outcome
+        return {host: found[host] for host in wishes if found.get(host)}, troubles
+
+    def make(
+        self,
+        title: str,
+        pending: Mapping[str, Sequence[Pending]],
+        made: dict[str, list[Edit]],
+        failed: dict[str, Finding],
+    ) -> None:
+        """Fills `made` and `failed` as it goes, so that they are right after an interruption too.
+
+        A host stops at its first failure, but for the handlers of what it has already changed:
+        the next run would find those files in order, and notify nobody.
+        """
+        waiting = {host: iter(own) for host, own in pending.items()}
+        notified: dict[str, set[str]] = {host: set() for host in pending}
+        halted: set[str] = set()
+
+        def is_due(host: str, each: Pending) -> bool:
+            if each.is_handler:
+                return each.edit.task in notified[host] and host not in halted
+            return host not in failed
+
+        for number in count(1):
+            turn = {h: next((p for p in own if is_due(h, p)), None) for h, own in waiting.items()}
+            if not (due := {host: each for host, each in turn.items() if each}):
+                return
+            scripts = {h: self._script(h, [self._change(h, each)]) for h, each in due.items()}
+            for answer in self._send(title if number == 1 else None, "change", scripts):
+                host, each = answer.label, due[answer.label]
+                if why := _failure(answer, "change", f"could not {each.edit.summary}"):
+                    failed.setdefault(host, self._cleaned(why))
+                    halted.update([host] * each.is_handler)
+                else:
+                    made.setdefault(host, []).append(each.edit)
+                    notified[host].update(each.notify)
+
+    def _needs(self, answer: Answer, wishes: Sequence[Wish]) -> list[Pending] | Finding:
+        needs: list[Pending] = []
+        for number, wish in enumerate(wishes):
+            task = wish.task
+            if wish.is_handler and not any(task.name in each.notify for each in needs):
+                continue
+            if why := _failure(answer, str(number), task.name):
+                return why
+            try:
+                change = wish.operation.change(answer.transcript.replies[str(number)].output)
+            except KeyError as error:
+                return Finding("error", f"{task.name}: the node did not tell its {error}")
+            except ValueError as error:
+                return Finding("error", f"{task.name}: {error}")
+            if change:
+                shown = (self._clean(change.summary), self._clean(change.diff))
+                edit = Edit(task.name, *shown, wish.note and self._clean(wish.note))
+                as_root = self._is_root(answer.label, wish)
+                needs.append(Pending(edit, change, as_root, task.notify, wish.is_handler))
+        return needs
+
+    def _inspection(self, host: str, number: int, wish: Wish) -> Step:
+        command = confined(self._nodes[host].subject.settings.root, wish.operation.inspection)
+        return Step(str(number), command, _INSPECTION_DEADLINE, as_root=self._is_root(host, wish))
+
+    def _change(self, host: str, pending: Pending) -> Step:
+        command = confined(self._nodes[host].subject.settings.root, pending.change.command)
+        return Step("change", command, pending.change.deadline, as_root=pending.as_root)
+
+    def _is_root(self, host: str, wish: Wish) -> bool:
+        return wish.task.become or self._nodes[host].become.enabled
+
+    def _script(self, host: str, steps: Sequence[Step]) -> Script:
+        return Script(steps, sudo_password=self._nodes[host].become.password)
+
+    def _send(
+        self, title: str | None, kind: str, scripts: Mapping[str, Script]
+    ) -> Iterator[Answer]:
+        errands = [Errand(host, self._nodes[host].target, each) for host, each in scripts.items()]
+        return self._fleet.probe(title, self._fleet.output.unused_folder(kind), errands)
+
+    def _clean(self, text: str) -> str:
+        return self._fleet.redact(printable(text))
+
+    def _cleaned(self, why: Finding) -> Finding:
+        return Finding(why.status, self._clean(why.message), why.remedy)
+
+
+def _why_busy(transcript: Transcript) -> Finding | None:
+    if transcript.trouble:
+        return Finding("error", transcript.trouble.message, transcript.trouble.remedy)
+    report = known(parse_fact(GPUS, transcript.replies))
+    if report and report.gpus:
+        user = report.in_use_by
+        return skipped("busy", f"its GPUs are in use by {user}") if user else None
+    if parse_fact(KERNEL_DRIVER, transcript.replies) is None:
+        return None  # with no driver loaded, nobody can be using a GPU
+    message = "nvidia-smi lists no GPU, so it is not known whether any is in use"
+    return Finding(
+        "error", message, "Mend the driver first: `fabverify run -p preflight` says how."
+    )
+
+
+def _failure(answer: Answer, step: str, what: str) -> Finding | None:
+    reply, trouble = answer.transcript.replies.get(step), answer.transcript.trouble
+    if reply is None or reply.status is None:
+        cause = trouble.message if trouble else "the reply was cut off"
+        return Finding("error", f"{what}: {cause}", trouble.remedy if trouble else None)
+    if reply.status == 0:
+        return None
+    cause = excerpt("\n".join(reply.output.strip().split("\n")[-3:])[-2000:], 300)
+    if reply.status == SUDO_REFUSED and "sudo" in cause:
+        return Finding("error", f"cannot become root: {cause}", _ALLOW_SUDO)
+    if reply.timed_out:
+        return Finding("error", f"{what}: it did not end in time")
+    return Finding("error", f"{what}: {cause or f'exit status {reply.status}'}")
