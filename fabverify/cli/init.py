@@ -1,0 +1,95 @@
+"""fabverify init"""
+
+import os
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, BadParameter, Exit, Option, echo
+
+from fabverify.cli import options as shared
+from fabverify.model.errors import InputError, Origin
+from fabverify.model.text import printable
+from fabverify.runner.options import DEFAULT_FORKS, RunOptions
+
+_EXIT_NO_ANSWER = 3
+_INVENTORY_SUFFIXES = (".yml", ".yaml", ".ini", ".json", ".txt")
+
+
+def init(
+    hosts: Annotated[
+        list[str] | None,
+        Argument(
+            metavar="[HOSTS]",
+            help="Nodes to probe: names, 'gpu[01-16]', a host file or an inventory.",
+        ),
+    ] = None,
+    like: Annotated[
+        str | None, Option(metavar="HOST", help="Take the values from it, not from the majority.")
+    ] = None,
+    output: Annotated[
+        Path, Option("--output", "-o", metavar="DIR", help="Where the project goes.")
+    ] = Path(),
+    limit: shared.Limit = None,
+    extra_vars: shared.ExtraVars = None,
+    forks: shared.Forks = DEFAULT_FORKS,
+    user: shared.User = None,
+    private_key: shared.PrivateKey = None,
+    timeout: shared.Timeout = None,
+    accept_new_host_keys: shared.AcceptNewHostKeys = False,
+) -> None:
+    """Start a project: an inventory, playbooks to edit and a Jenkinsfile. Overwrites nothing."""
+    from fabverify.bringup.starter import INVENTORY
+    from fabverify.runner.starting import write_project
+
+    inventory, text = output / INVENTORY, None
+    if like and not hosts:
+        raise BadParameter("--like needs HOSTS")
+    if hosts:
+        if os.path.lexists(inventory):
+            raise InputError(
+                Origin(str(inventory)), "it exists; choose another folder with --output"
+            )
+        options = RunOptions(
+            inventory=_source(hosts),
+            limit=limit,
+            extra_vars=tuple(extra_vars or ()),
+            forks=forks,
+            user=user,
+            private_key=private_key,
+            timeout=timeout,
+            accept_new_host_keys=accept_new_host_keys,
+        )
+        text = _probed_inventory(options, like)
+    for path, is_new in write_project(output, text).items():
+        echo(f"wrote {path}" if is_new else f"kept  {path}, which exists")
+    first = "confirm the probed values in" if hosts else "name your nodes in"
+    echo(f"\nNext, {first} {inventory}, and then:")
+    echo(f"  fabverify run {shlex.quote(str(inventory))} -p preflight")
+
+
+def _source(hosts: list[str]) -> Path:
+    """A comma makes one bare name a list of hosts, as it does for Ansible."""
+    text = ",".join(hosts)
+    is_file = os.path.lexists(text) or "/" in text or text.endswith(_INVENTORY_SUFFIXES)
+    return Path(text if is_file or "," in text else f"{text},")
+
+
+def _probed_inventory(options: RunOptions, like: str | None) -> str:
+    from fabverify.cli.terminal import Screen, TerminalProgress
+    from fabverify.reports.console import all_findings
+    from fabverify.runner.starting import probe
+
+    probed, screen = probe(options, like, TerminalProgress()), Screen()
+    if probed.unreached:
+        screen.show(all_findings("Not probed", probed.unreached, screen.width))
+    if probed.inventory is None:
+        why = f"{like} did not answer" if like else "no host answered"
+        echo(f"Nothing was written, since {why}.")
+        raise Exit(_EXIT_NO_ANSWER)
+    echo("Hosts that differ:" if probed.differences else "The hosts that answered are all alike.")
+    for line in probed.differences:
+        echo(f"  {printable(line)}")
+    if probed.left_out:
+        echo(f"Not copied, being secret or unusable: {printable(', '.join(probed.left_out))}")
+    return probed.inventory

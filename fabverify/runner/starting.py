@@ -1,0 +1,112 @@
+"""`init`: probes the hosts, if any are given, and writes a starter project."""
+
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from fabverify.bringup.consensus import Consensus, consensus_of, shape_of
+from fabverify.bringup.starter import INVENTORY, Values, copied_files, inventory_text
+from fabverify.documents.variables import Variables
+from fabverify.inventory.listing import secrets_in
+from fabverify.model.errors import InputError, Origin, suggestion
+from fabverify.model.hostlist import fold
+from fabverify.model.record import RunRecord
+from fabverify.model.results import Result
+from fabverify.model.secrets import Redactor, is_secret_name
+from fabverify.model.text import counted
+from fabverify.remote.pool import Pool
+from fabverify.runner.fleet import Fleet
+from fabverify.runner.ledger import Ledger
+from fabverify.runner.options import RunOptions
+from fabverify.runner.output import Output
+from fabverify.runner.plan import Plan, PlannedPlay
+from fabverify.runner.progress import Progress
+from fabverify.runner.site import read_site
+from fabverify.runner.survey import survey
+
+# A pattern over groups that the new inventory does not have.
+_NOT_CARRIED = ("fabverify_nodes",)
+
+
+@dataclass(frozen=True, slots=True)
+class Probed:
+    inventory: str | None  # None if the hosts that it needs did not answer
+    differences: tuple[str, ...]
+    unreached: tuple[Result, ...]
+    left_out: tuple[str, ...]  # variables that were not carried over
+
+
+def probe(options: RunOptions, like: str | None, progress: Progress) -> Probed:
+    site = read_site(options)
+    hostvars = site.hostvars({})
+    nodes = site.nodes(hostvars, site.hosts)
+    names = [node.name for node in nodes]
+    if not nodes:
+        raise InputError(Origin(str(options.inventory)), "it has no GPU node")
+    if like and like not in names:
+        raise InputError(
+            Origin("--like"), f"{like} is not one of the hosts{suggestion(like, names)}"
+        )
+    secrets = frozenset(secret for name in names for secret in secrets_in(hostvars[name]))
+    ledger = Ledger(Plan((PlannedPlay(tuple(nodes), ()),), secrets))
+    pool = Pool(options.forks, accept_new_host_keys=options.accept_new_host_keys)
+    with tempfile.TemporaryDirectory() as scratch, closing(pool):
+        fleet = Fleet(pool, Output(Path(scratch), None), progress, ledger.redact)
+        answered = survey(nodes, "facts", fleet, ledger)
+    results = ledger.record(RunRecord("", "", ""), 0, None).results
+    unreached = tuple(r for r in results if r.check == "ssh.connect" and r.status != "pass")
+    if not answered or (like and like not in answered):
+        return Probed(None, (), unreached, ())
+    shapes = {host: shape_of(n.subject.facts, n.subject.settings) for host, n in answered.items()}
+    consensus = consensus_of(shapes, like)
+    declared = {name: dict(_carried(hostvars[name])) for name in names}
+    left_out = {n for host in names for n in _ours(hostvars[host]) if n not in declared[host]}
+    silent = [f"{fold(r.hosts[0] for r in unreached)}: no answer"] if unreached else []
+    source = f"{like} has" if like else f"most of {counted(len(answered), 'probed node')} have"
+    text = inventory_text(declared, consensus, source, [*consensus.differences, *silent])
+    return Probed(text, consensus.differences, unreached, tuple(sorted(left_out)))
+
+
+def write_project(folder: Path, inventory: str | None) -> Mapping[Path, bool]:
+    """For each file, whether it was written. One that exists is kept."""
+    text = inventory or inventory_text({}, Consensus({}, ()), "", ())
+    files = [(INVENTORY, text), *copied_files()]
+    return {folder / path: _create(folder / path, content) for path, content in files}
+
+
+def _ours(variables: Variables) -> list[str]:
+    return [name for name in variables if name.startswith(("ansible_", "fabverify_"))]
+
+
+def _carried(variables: Variables) -> Iterator[tuple[str, object]]:
+    """How to reach the host and what is declared of it, but never a secret."""
+    for name in _ours(variables):
+        with suppress(InputError):
+            value = variables[name]
+            if name not in _NOT_CARRIED and not _has_secret({name: value}):
+                yield name, value
+
+
+def _has_secret(values: Values) -> bool:
+    return any(
+        is_secret_name(name)
+        or (
+            _has_secret(value)
+            if isinstance(value, Mapping)
+            else Redactor()(str(value)) != str(value)
+        )
+        for name, value in values.items()
+    )
+
+
+def _create(path: Path, text: str) -> bool:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with suppress(FileExistsError), path.open("x", encoding="utf-8") as file:
+            file.write(text)
+            return True
+    except OSError as error:
+        raise InputError(Origin(str(path)), f"cannot write it: {error.strerror}") from None
+    return False
