@@ -1,0 +1,108 @@
+"""Narrows a plan to what an earlier run failed or left out, with good nodes as partners."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import chain, zip_longest
+
+from fabverify.model.record import RunRecord
+from fabverify.model.results import POSTFLIGHT, Result
+from fabverify.runner.plan import Plan, PlannedPlay, PlannedTask
+from fabverify.stages.stage import Stage
+
+# A benchmark task as (stage, test), or a check as (stage, id).
+Topic = tuple[str, str]
+
+LEFT_OUT = ("busy", "blocked", "out-of-time")
+# Blame needs two partners that are seen to pass with each other, besides the first one.
+_FEWEST_PARTNERS = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Reopened:
+    plan: Plan
+    due: frozenset[tuple[Topic, str]]  # the hosts that are on trial in each topic; no partners
+
+
+def topic_of(result: Result) -> Topic:
+    return result.stage, result.test or result.check
+
+
+def topics_of(task: PlannedTask) -> list[Topic]:
+    if isinstance(task.action, Stage):
+        return [(task.action.name, task.action.test)]
+    return [(check.stage, check.id) for check in task.action]
+
+
+def reopen(plan: Plan, earlier: RunRecord) -> Reopened:
+    """Every node is still surveyed: judged without its peers, an odd node would look normal."""
+    history = _History(earlier, has_grown=len(plan.nodes) > earlier.coverage.nodes)
+    plays = tuple(PlannedPlay(play.nodes, tuple(history.repeats(play))) for play in plan.plays)
+    return Reopened(replace(plan, plays=plays), frozenset(history.due))
+
+
+class _History:
+    def __init__(self, earlier: RunRecord, *, has_grown: bool) -> None:
+        self.due: set[tuple[Topic, str]] = set()
+        self._good = set(earlier.good_nodes)
+        self._seen: defaultdict[Topic, set[str]] = defaultdict(set)
+        self._open: defaultdict[Topic, set[str]] = defaultdict(set)
+        self._loaded: set[str] = set()
+        failures = [r for r in earlier.results if earlier.counts_as(r) in ("fail", "error")]
+        failed = {host for failure in failures for host in failure.hosts}
+        self._failed_under_load = {h for r in failures if r.stage == POSTFLIGHT for h in r.hosts}
+        for failure in failures:
+            self._open[topic_of(failure)].update(failure.hosts)
+        for result in earlier.results:
+            topic = topic_of(result)
+            self._seen[topic].update(result.hosts)
+            # A node that was alone may now have others to be tested with.
+            was_alone = has_grown and result.test and result.skip_reason == "not-applicable"
+            if result.skip_reason in LEFT_OUT or was_alone:
+                self._open[topic].update(result.hosts)
+            elif result.status == "warn":
+                # A check is cheap to repeat. A benchmark is worth it where a repair was due.
+                is_cheap = not result.test and result.stage != POSTFLIGHT
+                self._open[topic].update(h for h in result.hosts if is_cheap or h in failed)
+
+    def repeats(self, play: PlannedPlay) -> Iterator[PlannedTask]:
+        troubled = {host for task in play.tasks for host in self._due_in(task)}
+        for task in play.tasks:
+            due = hosts = self._due_in(task)
+            if isinstance(task.action, Stage):
+                hosts = self._with_partners(task, task.action, due, troubled) if due else ()
+                self._loaded.update(hosts)
+            elif any(check.stage == POSTFLIGHT for check in task.action):
+                hosts = _among(task, self._loaded.union(due))
+            elif not any(check.uses_gpus for check in task.action):
+                due = hosts = _among(task, troubled)  # a repair can undo what was right before
+            self.due.update((topic, host) for topic in topics_of(task) for host in due)
+            if hosts:
+                yield replace(task, hosts=hosts)
+
+    def _due_in(self, task: PlannedTask) -> tuple[str, ...]:
+        topics, is_load = topics_of(task), isinstance(task.action, Stage)
+        return tuple(
+            host
+            for host in task.hosts
+            if any(host in self._open[topic] or host not in self._seen[topic] for topic in topics)
+            or (is_load and host in self._failed_under_load)
+        )
+
+    def _with_partners(
+        self, task: PlannedTask, stage: Stage, due: tuple[str, ...], troubled: set[str]
+    ) -> tuple[str, ...]:
+        if stage.name == "node":
+            return due
+        on_trial = set(due)
+        others = [host for host in task.hosts if host not in on_trial]
+        # All the others passed this stage, but the best are those with nothing against them at all.
+        others.sort(key=lambda host: (host not in self._good, host in troubled))
+        partners = others[: max(len(due), _FEWEST_PARTNERS)]
+        if stage.name == "pair":  # neighbours in the list are paired
+            return tuple(filter(None, chain.from_iterable(zip_longest(due, partners))))
+        return _among(task, on_trial.union(partners))
+
+
+def _among(task: PlannedTask, hosts: set[str]) -> tuple[str, ...]:
+    return tuple(host for host in task.hosts if host in hosts)
