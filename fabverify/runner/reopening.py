@@ -1,7 +1,7 @@
 """Narrows a plan to what an earlier run failed or left out, with good nodes as partners."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import chain, zip_longest
 
@@ -16,6 +16,7 @@ Topic = tuple[str, str]
 LEFT_OUT = ("busy", "blocked", "out-of-time")
 # Blame needs two partners that are seen to pass with each other, besides the first one.
 _FEWEST_PARTNERS = 3
+_IN_PAIRS = ("pair", "rail", "perftest")
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,7 +26,13 @@ class Reopened:
 
 
 def topic_of(result: Result) -> Topic:
-    return result.stage, result.test or result.check
+    return (
+        benchmark_topic(result.stage, result.test) if result.test else (result.stage, result.check)
+    )
+
+
+def benchmark_topic(stage: str, test: str) -> Topic:
+    return stage, test.removesuffix("-nvlink")  # a second pass of the same task
 
 
 def topics_of(task: PlannedTask) -> list[Topic]:
@@ -47,12 +54,15 @@ class _History:
         self._good = set(earlier.good_nodes)
         self._seen: defaultdict[Topic, set[str]] = defaultdict(set)
         self._open: defaultdict[Topic, set[str]] = defaultdict(set)
+        self._failed: defaultdict[Topic, set[str]] = defaultdict(set)
         self._loaded: set[str] = set()
         failures = [r for r in earlier.results if earlier.counts_as(r) in ("fail", "error")]
         failed = {host for failure in failures for host in failure.hosts}
         self._failed_under_load = {h for r in failures if r.stage == POSTFLIGHT for h in r.hosts}
         for failure in failures:
             self._open[topic_of(failure)].update(failure.hosts)
+            if failure.status == "fail":
+                self._failed[topic_of(failure)].update(failure.hosts)
         for result in earlier.results:
             topic = topic_of(result)
             self._seen[topic].update(result.hosts)
@@ -67,11 +77,14 @@ class _History:
 
     def repeats(self, play: PlannedPlay) -> Iterator[PlannedTask]:
         troubled = {host for task in play.tasks for host in self._due_in(task)}
+        groups = {node.name: node.settings.leaf_group or node.settings.rack for node in play.nodes}
         for task in play.tasks:
             due = hosts = self._due_in(task)
             if isinstance(task.action, Stage):
-                hosts = self._with_partners(task, task.action, due, troubled) if due else ()
+                hosts = self._with_partners(task, task.action, due, groups) if due else ()
                 self._loaded.update(hosts)
+                if self._failed[topics_of(task)[0]].intersection(due):
+                    task = replace(task, action=_for_everyone(task.action))
             elif any(check.stage == POSTFLIGHT for check in task.action):
                 hosts = _among(task, self._loaded.union(due))
             elif not any(check.uses_gpus for check in task.action):
@@ -90,18 +103,35 @@ class _History:
         )
 
     def _with_partners(
-        self, task: PlannedTask, stage: Stage, due: tuple[str, ...], troubled: set[str]
+        self,
+        task: PlannedTask,
+        stage: Stage,
+        due: tuple[str, ...],
+        groups: Mapping[str, str | None],
     ) -> tuple[str, ...]:
         if stage.name == "node":
             return due
-        on_trial = set(due)
-        others = [host for host in task.hosts if host not in on_trial]
-        # All the others passed this stage, but the best are those with nothing against them at all.
-        others.sort(key=lambda host: (host not in self._good, host in troubled))
+        on_trial, own_groups = set(due), {groups[host] for host in due}
+        # A fault may show only in a large job. And groups that are not declared are not known yet.
+        has_failed = stage.name not in _IN_PAIRS and self._failed[topics_of(task)[0]] & on_trial
+        if has_failed or (stage.name in ("group", "across") and None in own_groups):
+            return task.hosts
+
+        def preference(host: str) -> tuple[bool, bool]:
+            """All the others have passed this stage, but not all have nothing against them."""
+            is_misplaced = (groups[host] in own_groups) == (stage.name == "across")
+            return is_misplaced and stage.name in ("group", "across"), host not in self._good
+
+        others = sorted((host for host in task.hosts if host not in on_trial), key=preference)
         partners = others[: max(len(due), _FEWEST_PARTNERS)]
-        if stage.name == "pair":  # neighbours in the list are paired
+        if stage.name in _IN_PAIRS:  # neighbours in the list are paired
             return tuple(filter(None, chain.from_iterable(zip_longest(due, partners))))
         return _among(task, on_trial.union(partners))
+
+
+def _for_everyone(stage: Stage) -> Stage:
+    """A repaired node is no suspect, and would never get the test that it has to pass."""
+    return replace(stage, benchmark=stage.benchmark.model_copy(update={"only_suspects": False}))
 
 
 def _among(task: PlannedTask, hosts: set[str]) -> tuple[str, ...]:

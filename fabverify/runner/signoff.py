@@ -9,11 +9,11 @@ from fabverify.model.benchmarks import Measurement
 from fabverify.model.hostlist import fold
 from fabverify.model.record import Coverage, RunRecord, completeness
 from fabverify.model.results import POSTFLIGHT, WORST_FIRST, Result
-from fabverify.runner.reopening import LEFT_OUT, Topic, topic_of
+from fabverify.runner.reopening import LEFT_OUT, Topic, benchmark_topic, topic_of
 
 _ANSWERS = ("pass", "warn", "fail")
 
-_Question = tuple[Topic, str]  # and the check
+_Question = tuple[str, str | None, str]  # stage, test and check
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +29,7 @@ class Terms:
 
 def sign_off(earlier: RunRecord, retest: RunRecord, terms: Terms) -> RunRecord:
     old, new = ([r for r in run.results if r.check != "run.complete"] for run in (earlier, retest))
-    merged = _Merge(new, terms).into(old)
+    merged = _Merge(earlier, new, terms).into(old)
     results = link_causes([replace(result, explained_by=None) for result in merged])
     benchmarked = _benchmarked(results, terms.benchmarks)
     coverage = Coverage(terms.nodes, len(benchmarked), terms.required)
@@ -50,18 +50,26 @@ def sign_off(earlier: RunRecord, retest: RunRecord, terms: Terms) -> RunRecord:
 
 
 class _Merge:
-    def __init__(self, new: Sequence[Result], terms: Terms) -> None:
+    def __init__(self, earlier: RunRecord, new: Sequence[Result], terms: Terms) -> None:
         self._terms = terms
         self._new = {result.id: result for result in new}
-        self._answered: defaultdict[_Question, set[str]] = defaultdict(set)
+        self._earlier_jobs = {each.evidence: len(each.hosts) for each in earlier.measurements}
+        # For each host, the most nodes that one answer was about.
+        self._answered: defaultdict[_Question, dict[str, int]] = defaultdict(dict)
         self._unanswered: defaultdict[_Question, set[str]] = defaultdict(set)
+        self._excused: set[tuple[Topic, str]] = set()
         for result in new:
-            hosts = self._answered if result.status in _ANSWERS else self._unanswered
-            if result.status in _ANSWERS or result.status == "error" or not result.item:
-                hosts[topic_of(result), result.check].update(result.hosts)
-        self._excused = {
-            (topic_of(r), r.check, host) for r in new if _is_excused(r) for host in r.hosts
-        }
+            if result.status in _ANSWERS:
+                sizes = self._answered[_question(result)]
+                sizes |= {h: max(len(result.hosts), sizes.get(h, 0)) for h in result.hosts}
+            elif result.status == "error" or not result.item:
+                self._unanswered[_question(result)].update(result.hosts)
+            # A benchmark is not excused by a --limit that left its node no partner.
+            is_moot = result.status == "skip" and result.skip_reason not in LEFT_OUT
+            if is_moot and (
+                not result.test or terms.has_peers or len(_hosts_of(result, terms)) > 1
+            ):
+                self._excused.update((topic_of(result), host) for host in result.hosts)
         self._loaded = {h for r in new if r.test and r.status in _ANSWERS for h in r.hosts}
         self._loaded -= {h for r in new if r.test and r.skip_reason in LEFT_OUT for h in r.hosts}
 
@@ -73,11 +81,10 @@ class _Merge:
             after = unplaced.pop(before.id, None)
             for result in self._outcome(before, after):
                 merged[result.id] = result
-        standing = {(topic_of(r), r.check, host) for r in merged.values() for host in r.hosts}
+        standing = {(_question(r), host) for r in merged.values() for host in r.hosts}
         for after in unplaced.values():
             # That a partner was busy this time takes nothing from what it showed before.
-            topic = topic_of(after)
-            is_known = all((topic, after.check, host) in standing for host in after.hosts)
+            is_known = all((_question(after), host) in standing for host in after.hosts)
             if not (after.status == "skip" and is_known and not self._is_due(after)):
                 merged[after.id] = after
         return list(merged.values())
@@ -94,43 +101,56 @@ class _Merge:
                 replace(after, item=f"{after.item or ''} {fold(after.hosts)}".strip()),
             )
         else:
-            yield min(before, after, key=_severity)
+            yield min(before, after, key=_weight)
 
     def _is_superseded(self, before: Result, after: Result | None) -> bool:
-        topic, hosts = topic_of(before), set(before.hosts)
+        hosts, question = set(before.hosts), _question(before)
         if before.check != "ssh.connect" and not self._is_due(before):
             return False
         if before.status in ("error", "skip"):  # it told nothing, so nothing is lost
-            is_excused = all((topic, before.check, host) in self._excused for host in hosts)
-            if is_excused or (after and after.status == "error" and set(after.hosts) >= hosts):
+            if after and after.status == "error":
+                return hosts <= set(after.hosts)
+            hosts -= {host for host in hosts if (topic_of(before), host) in self._excused}
+            if not hosts:
                 return True
         elif before.status != "pass" and not self._could_tell(before):
             return False
         if after:
-            return after.status in _ANSWERS and set(after.hosts) >= hosts
+            return after.status in _ANSWERS and hosts <= set(after.hosts)
         # Its item is gone, as a misspelt variable is once corrected.
-        question = (topic, before.check)
-        return hosts <= self._answered[question] and hosts.isdisjoint(self._unanswered[question])
+        is_answered = hosts <= self._answered[question].keys()
+        return is_answered and hosts.isdisjoint(self._unanswered[question])
 
     def _could_tell(self, before: Result) -> bool:
-        """Whether the retest put the node where it had failed: under load, or beside its peers."""
+        """Whether the retest put the node where it had failed: under load, in as large a job, or
+        beside its peers."""
         if before.stage == POSTFLIGHT:
             return self._loaded.issuperset(before.hosts)
-        is_by_peers = before.expected_from == "peers" or (before.undecided and not before.test)
+        if before.test:
+            size = max(len(before.hosts), self._earlier_jobs.get(before.evidence or "", 0))
+            is_of_own_log = before.check == "nccl.transport" and len(before.hosts) == 1
+            sizes = self._answered[_question(before)]
+            is_as_large = all(sizes.get(host, 0) >= size for host in before.hosts)
+            return is_as_large or is_of_own_log or (size <= 2 and not before.cluster_wide)
+        is_by_peers = before.expected_from == "peers" or before.undecided
         return self._terms.has_peers or not is_by_peers
 
     def _is_due(self, result: Result) -> bool:
         return any((topic_of(result), host) in self._terms.due for host in result.hosts)
 
 
-def _is_excused(result: Result) -> bool:
-    """A check that has nothing to look at. A benchmark with no partner is not excused."""
-    is_moot = result.status == "skip" and result.skip_reason not in LEFT_OUT
-    return is_moot and not result.test
+def _question(result: Result) -> _Question:
+    return result.stage, result.test, result.check
 
 
-def _severity(result: Result) -> int:
-    return len(WORST_FIRST) if result.status == "skip" else WORST_FIRST.index(result.status)
+def _hosts_of(benchmark: Result, terms: Terms) -> Sequence[str]:
+    return terms.benchmarks.get(topic_of(benchmark), ())
+
+
+def _weight(result: Result) -> tuple[int, int]:
+    """The least is the worst result, and among equals the one about most nodes."""
+    is_skip = result.status == "skip"
+    return len(WORST_FIRST) if is_skip else WORST_FIRST.index(result.status), -len(result.hosts)
 
 
 def _benchmarked(results: Iterable[Result], tasks: Mapping[Topic, Sequence[str]]) -> list[str]:
@@ -142,7 +162,7 @@ def _benchmarked(results: Iterable[Result], tasks: Mapping[Topic, Sequence[str]]
     for result in (result for result in results if result.test):
         own = [(topic_of(result), host) for host in result.hosts]
         owed.update(own)
-        if result.status in _ANSWERS or result.skip_reason == "not-applicable":
+        if result.status in _ANSWERS or result.skip_reason in ("not-applicable", "not-installed"):
             had.update(own)
         if result.status in _ANSWERS:
             measured |= dict.fromkeys(result.hosts)
@@ -158,6 +178,8 @@ def _still_current(
     """A repaired node's old figures go, unless some result still rests on them."""
     cited = {result.evidence for result in results}
     for each in measurements:
-        was_repeated = any(((each.stage, each.test), host) in terms.due for host in each.hosts)
+        was_repeated = any(
+            (benchmark_topic(each.stage, each.test), host) in terms.due for host in each.hosts
+        )
         if each.evidence in cited or not was_repeated:
             yield each

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from fabverify.model.benchmarks import Measurement
 from fabverify.model.errors import InputError
 from fabverify.model.record import Coverage, RunRecord, Stop
 from fabverify.model.results import Finding, result_of, skipped
@@ -14,6 +15,7 @@ from fabverify.runner.plan import make_plan
 from fabverify.runner.retest import Retest
 
 HOSTS = tuple("abcdefgh")
+LOG = "evidence/log.txt"
 PLAYBOOK = """
 - hosts: all
   tasks:
@@ -56,8 +58,8 @@ class Trial:
         (folder / "i.yml").write_text(f"all: {{hosts: {{{', '.join(HOSTS)}}}}}")
         replace_file(folder / "first/evidence/log.txt", ["the first run"])
 
-    def first(self, findings, evidence="evidence/log.txt", **fields):
-        results = tuple(results_of(dict.fromkeys(TOPICS, HOSTS), findings, evidence))
+    def first(self, findings, evidence="evidence/other.txt", more=(), **fields):
+        results = (*results_of(dict.fromkeys(TOPICS, HOSTS), findings, evidence), *more)
         good = tuple(h for h in HOSTS if not any(key.endswith(f" {h}") for key in findings))
         record = RunRecord("i.yml", str(self.folder / "p.yml"), "then", coverage=Coverage(8, 8, 8))
         self.save(replace(record, results=results, good_nodes=good, **fields))
@@ -137,6 +139,21 @@ def test_a_failure_stands_until_the_same_question_is_answered(trial, before, aft
 
     assert (record.verdict, record.coverage.nodes) == ("fail", 8)
     assert record.culprits
+
+
+@pytest.mark.parametrize(("options", "verdict"), [({}, "pass"), ({"limit": "a,b,c"}, "fail")])
+def test_a_fault_of_large_jobs_is_cleared_only_in_a_large_job(trial, options, verdict):
+    job = Measurement("all", "all_reduce", 1, HOSTS, "all_reduce", None, 64, "", 0, 1, (), {}, LOG)
+    guilty = result_of(FAIL, "nccl.bandwidth", "all", ("b",), test="all_reduce", evidence=LOG)
+
+    record = trial.first({}, more=[guilty], measurements=(job,)).retest(**options)
+
+    assert (record.verdict, len(record.measurements)) == (verdict, int(verdict == "fail"))
+
+
+def test_a_stage_that_turns_out_not_to_apply_costs_no_coverage(trial):
+    assert trial.first({"all h": BUSY}).retest({"all h": MOOT}).verdict == "pass"
+    assert trial.retest({"all h": MOOT}, limit="h").verdict == "incomplete"
 
 
 def test_a_finding_whose_item_is_gone_is_cleared(trial):
