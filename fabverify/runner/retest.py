@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
@@ -65,11 +66,13 @@ class Retest:
         notices = () if reopened.due else ("the earlier run left nothing to repeat",)
         return replace(reopened.plan, notices=(*plan.notices, *notices))
 
-    def signed_off(self, record: RunRecord, folder: Path) -> RunRecord:
+    def signed_off(
+        self, record: RunRecord, folder: Path, cabled_to: Mapping[tuple[str, str], str]
+    ) -> RunRecord:
         """The new folder gets the earlier evidence that is still cited, and so stands alone."""
         if not self._terms:
             return record
-        merged = sign_off(self._with_evidence_moved(), record, self._terms)
+        merged = sign_off(self._with_evidence_moved(), record, self._terms, cabled_to)
         cited = {each.evidence for each in merged.results}
         cited |= {each.evidence for each in merged.measurements}
         lost = {

@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 
-from fabverify.diagnosis.culprits import culprits_of, link_causes
+from fabverify.diagnosis.causes import link_causes
+from fabverify.diagnosis.culprits import culprits_of
 from fabverify.model.benchmarks import Measurement
 from fabverify.model.hostlist import fold
 from fabverify.model.record import Coverage, RunRecord, completeness
@@ -27,7 +28,9 @@ class Terms:
     has_peers: bool  # the retest looked at all the nodes that the first run did
 
 
-def sign_off(earlier: RunRecord, retest: RunRecord, terms: Terms) -> RunRecord:
+def sign_off(
+    earlier: RunRecord, retest: RunRecord, terms: Terms, cabled_to: Mapping[tuple[str, str], str]
+) -> RunRecord:
     old, new = ([r for r in run.results if r.check != "run.complete"] for run in (earlier, retest))
     merged = _Merge(earlier, new, terms).into(old)
     results = link_causes([replace(result, explained_by=None) for result in merged])
@@ -42,9 +45,11 @@ def sign_off(earlier: RunRecord, retest: RunRecord, terms: Terms) -> RunRecord:
         simulated=earlier.simulated or retest.simulated,
         coverage=coverage,
         results=(*results, complete),
-        culprits=tuple(culprits_of(results)),
+        culprits=tuple(culprits_of(results, cabled_to)),
         measurements=(*_still_current(earlier.measurements, results, terms), *retest.measurements),
-        good_nodes=tuple(host for host in benchmarked if host not in troubled),
+        good_nodes=()
+        if retest.stop
+        else tuple(host for host in benchmarked if host not in troubled),
         facts={**earlier.facts, **retest.facts},
     )
 

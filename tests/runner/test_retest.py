@@ -75,7 +75,7 @@ class Trial:
         tasks = {"login": [node.name for node in play.nodes], **self.tasks}
         results = tuple(results_of(tasks, findings or {}, None))
         record = RunRecord("i.yml", retest.options.playbook, "now", results=results)
-        return retest.signed_off(record, self.folder / "second")
+        return retest.signed_off(record, self.folder / "second", {})
 
 
 @pytest.fixture
