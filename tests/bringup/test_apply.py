@@ -1,14 +1,16 @@
 """`init`, `apply` and `run --retest` from the command line, against the demo's nodes."""
 
+import io
 from pathlib import Path
 
 import pytest
 import yaml
 
+from fabverify.cli import main
 from fabverify.demo.cluster import host_names, simulated_cluster
 from fabverify.demo.faults import parse_fault
 from tests.bringup.tree import snapshot
-from tests.support import fabverify
+from tests.support import Outcome
 
 PLAY = """
 - hosts: all
@@ -33,6 +35,22 @@ def cluster(request):
         yield inventory, inventory.parent / "nodes"
 
 
+@pytest.fixture
+def fabverify(tmp_path, monkeypatch, capfd):
+    """The command line in this process, which saves a second of imports each time."""
+    monkeypatch.chdir(tmp_path)
+
+    def call(*arguments, output=None, typed=""):
+        words = ["fabverify", *arguments, *(["-o", output] if output else [])]
+        monkeypatch.setattr("sys.argv", list(map(str, words)))
+        monkeypatch.setattr("sys.stdin", io.StringIO(typed))
+        with pytest.raises(SystemExit) as ended:
+            main()
+        return Outcome(ended.value.code, "".join(capfd.readouterr()), output)
+
+    return call
+
+
 def of(*description):
     return pytest.mark.parametrize("cluster", [description], indirect=True, ids=["demo"])
 
@@ -41,9 +59,10 @@ def of(*description):
     *(3, "memlock:gpu002", "no-peermem:gpu002", "slurmd-memlock:gpu002"),
     *("ib-disabled:gpu002", "socket-fallback:gpu002"),
 )
-def test_run_fails_apply_mends_and_the_retest_signs_off(cluster, tmp_path):
+def test_run_fails_apply_mends_and_the_retest_signs_off(fabverify, cluster, tmp_path):
     inventory, trees = cluster
-    first = fabverify("run", inventory, "-p", "nightly", output=tmp_path / "first")
+    stages = ("-t", "checks,node,pair,cluster")
+    first = fabverify("run", inventory, "-p", "nightly", *stages, output=tmp_path / "first")
     mendable = [r["check"] for r in first.problems if "`fabverify apply`" in (r["remedy"] or "")]
     assert first.code == 1
     assert {"limits.memlock", "nccl.env", "gpudirect.module"} <= {*mendable}
@@ -53,6 +72,7 @@ def test_run_fails_apply_mends_and_the_retest_signs_off(cluster, tmp_path):
 
     before = snapshot(trees)
     assert (apply("--check").code, snapshot(trees)) == (0, before)
+    assert (apply("-t", "nccl").code, snapshot(trees)) == (2, before)  # nobody to ask
     mended = apply("--yes")
     assert (mended.code, mended.text.count("FIXED   gpu002")) == (0, 4), mended.text
     after = snapshot(trees)
@@ -64,7 +84,7 @@ def test_run_fails_apply_mends_and_the_retest_signs_off(cluster, tmp_path):
 
     same = fabverify("run", inventory, "--retest", first.folder, output=first.folder)
     assert (same.code, same.report) == (2, first.report)
-    both = fabverify("run", inventory, "--retest", first.folder, output=tmp_path / "both")
+    both = fabverify("run", inventory, "--retest", first.folder, *stages, output=tmp_path / "both")
     assert (both.code, both.problems, both.junit_is_green) == (0, [], True), both.text
     assert both.report["coverage"]["benchmarked"] == 3
     assert both.report["retest_of"] == first.report["started"]
@@ -88,7 +108,7 @@ def test_run_fails_apply_mends_and_the_retest_signs_off(cluster, tmp_path):
         ),
     ],
 )
-def test_a_batch_that_fails_ends_the_rollout(cluster, tmp_path, task, message, done):
+def test_a_batch_that_fails_ends_the_rollout(fabverify, cluster, tmp_path, task, message, done):
     inventory, trees = cluster
     (tmp_path / "p.yml").write_text(PLAY % task)
     before = {path.name for path in (trees / "gpu001").iterdir()} | {"tmp"}
@@ -103,13 +123,13 @@ def test_a_batch_that_fails_ends_the_rollout(cluster, tmp_path, task, message, d
 
 
 @of(2, "busy:gpu001")
-@pytest.mark.parametrize(
-    ("typed", "code", "changed"), [("", 2, []), ("n\n", 3, []), ("y\n", 3, [2])]
-)
-def test_it_asks_first_and_leaves_a_busy_node_alone(cluster, tmp_path, typed, code, changed):
+@pytest.mark.parametrize(("typed", "code", "changed"), [("n\n", 3, []), ("y\n", 3, [2])])
+def test_it_asks_first_and_leaves_a_busy_node_alone(
+    fabverify, cluster, tmp_path, typed, code, changed
+):
     inventory, trees = cluster
 
-    run = fabverify("apply", inventory, "-t", "nccl", output=tmp_path, input=typed)
+    run = fabverify("apply", inventory, "-t", "nccl", output=tmp_path, typed=typed)
 
     assert run.code == code
     assert "gpu001  its GPUs are in use by python" in run.text
@@ -118,7 +138,7 @@ def test_it_asks_first_and_leaves_a_busy_node_alone(cluster, tmp_path, typed, co
 
 
 @of(4, "gpu-missing:gpu003", "unreachable:gpu004")
-def test_init_fills_in_what_most_have(cluster, tmp_path):
+def test_init_fills_in_what_most_have(fabverify, cluster, tmp_path):
     inventory, _ = cluster
 
     def probed(folder, *arguments):
@@ -133,9 +153,8 @@ def test_init_fills_in_what_most_have(cluster, tmp_path):
     assert "fabverify_gpu_count: 8  # probed" in lines
     assert "gpu003: fabverify_gpu_count is 7, not 8" in said
     assert "gpu004  ssh.connect" in said
-    run = fabverify(
-        "run", "inventory.yml", "-t", "gpu", output=tmp_path / "r", cwd=tmp_path / "most"
-    )
+    only = ("-t", "gpu", "-l", "gpu003")
+    run = fabverify("run", tmp_path / "most/inventory.yml", *only, output=tmp_path / "run")
     assert run.hosts_with("gpu.count", "fail") == ["gpu003"]
 
     said, lines = probed("like", "--like", "gpu003", "-l", "gpu[002-003]")
@@ -146,10 +165,10 @@ def test_init_fills_in_what_most_have(cluster, tmp_path):
     assert (silent.code, silent.folder.exists()) == (3, False)
 
 
-def test_init_overwrites_nothing(tmp_path):
+def test_init_overwrites_nothing(fabverify, tmp_path):
     (tmp_path / "Jenkinsfile").write_text("ours")
 
-    run = fabverify("init", cwd=tmp_path)
+    run = fabverify("init")
 
     assert (run.code, (tmp_path / "Jenkinsfile").read_text()) == (0, "ours")
     written = snapshot(tmp_path)
@@ -157,7 +176,7 @@ def test_init_overwrites_nothing(tmp_path):
         path.relative_to(tmp_path) for path in written
     }
     assert "gpu" in yaml.safe_load((tmp_path / "inventory.yml").read_text())["all"]["children"]
-    assert (fabverify("init", "inventory.yml", cwd=tmp_path).code, snapshot(tmp_path)) == (
+    assert (fabverify("init", "inventory.yml").code, snapshot(tmp_path)) == (
         2,
         written,
     )
