@@ -14,7 +14,8 @@ from fabverify.model.text import excerpt
 Value = str | int | float | tuple[str, ...] | None
 Shape = Mapping[str, Value]
 
-MODEL = "GPU model"  # compared, but no setting
+# These are compared, and are no settings.
+MODEL, NICS_DOWN = "GPU model", "the list of compute NICs that are down"
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +29,7 @@ def shape_of(facts: NodeFacts, settings: Settings) -> Shape:
     own = expectations_of({"": (Settings(), facts)}, in_play=1)[""]
     report, binaries = known(facts.gpus), known(facts.nccl_tests) or {}
     folder = binaries.get("all_reduce", "").rpartition("/")[0].removeprefix(settings.root)
+    nics = [nic for nic in known(facts.rdma) or () if nic.name in own.nics.value]
     rate = own.nic_gbps.value if own.nic_gbps else None
     return {
         MODEL: report.gpus[0].model if report and report.gpus else None,
@@ -35,6 +37,7 @@ def shape_of(facts: NodeFacts, settings: Settings) -> Shape:
         "fabverify_driver_version": report.driver_version if report and own.driver else None,
         "fabverify_fabric": own.fabric.value if own.fabric else None,
         "fabverify_rdma_devices": own.nics.value or None,
+        NICS_DOWN: tuple(nic.name for nic in nics if not nic.port.active) or "empty",
         "fabverify_rdma_rate_gbps": int(rate) if rate and rate == int(rate) else rate,
         "fabverify_nccl_tests_dir": folder or None,
     }

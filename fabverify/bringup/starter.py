@@ -40,7 +40,7 @@ def inventory_text(
     first = next(iter(hosts.values()), {})
     shared = {n: v for n, v in first.items() if all(own.get(n) == v for own in hosts.values())}
     own = {host: {n: v for n, v in hosts[host].items() if n not in shared} for host in hosts}
-    probed = {n: v for n, v in consensus.values.items() if n != MODEL and n not in shared}
+    probed = {n: v for n, v in consensus.values.items() if n not in shared}
     environment = Environment(
         undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True
     )

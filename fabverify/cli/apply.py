@@ -36,6 +36,7 @@ def apply(
     forks: shared.Forks = DEFAULT_FORKS,
     user: shared.User = None,
     private_key: shared.PrivateKey = None,
+    ask_pass: shared.AskPass = False,
     timeout: shared.Timeout = None,
     accept_new_host_keys: shared.AcceptNewHostKeys = False,
     become: shared.Become = False,
@@ -62,10 +63,13 @@ def apply(
         forks=forks,
         user=user,
         private_key=private_key,
+        password=shared.ask_password("SSH", "--ask-pass") if ask_pass else None,
         timeout=timeout,
         accept_new_host_keys=accept_new_host_keys,
         become=become or ask_become_pass,
-        become_password=shared.ask_become_password() if ask_become_pass else None,
+        become_password=shared.ask_password("BECOME", "--ask-become-pass")
+        if ask_become_pass
+        else None,
     )
     if list_hosts:
         echo("\n".join(make_agenda(options).plan.nodes))

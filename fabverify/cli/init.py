@@ -35,6 +35,7 @@ def init(
     forks: shared.Forks = DEFAULT_FORKS,
     user: shared.User = None,
     private_key: shared.PrivateKey = None,
+    ask_pass: shared.AskPass = False,
     timeout: shared.Timeout = None,
     accept_new_host_keys: shared.AcceptNewHostKeys = False,
 ) -> None:
@@ -57,6 +58,7 @@ def init(
             forks=forks,
             user=user,
             private_key=private_key,
+            password=shared.ask_password("SSH", "--ask-pass") if ask_pass else None,
             timeout=timeout,
             accept_new_host_keys=accept_new_host_keys,
         )
@@ -87,7 +89,11 @@ def _probed_inventory(options: RunOptions, like: str | None) -> str:
         why = f"{like} did not answer" if like else "no host answered"
         echo(f"Nothing was written, since {why}.")
         raise Exit(_EXIT_NO_ANSWER)
-    echo("Hosts that differ:" if probed.differences else "The hosts that answered are all alike.")
+    echo(
+        "Hosts that differ:"
+        if probed.differences
+        else "The hosts that answered agree on all that was probed."
+    )
     for line in probed.differences:
         echo(f"  {printable(line)}")
     if probed.left_out:

@@ -29,6 +29,7 @@ from fabverify.model.record import RunRecord
 from fabverify.model.results import Finding, Result
 from fabverify.model.secrets import Redactor
 from fabverify.remote.pool import Pool
+from fabverify.remote.ssh import prepare_logins
 from fabverify.runner.agenda import Agenda, Facts, make_agenda
 from fabverify.runner.changing import Changer
 from fabverify.runner.checking import run_checks
@@ -55,6 +56,8 @@ def apply(
         try:
             with signals.allowed():
                 agenda = make_agenda(options)
+                for notice in prepare_logins(node.target for node in agenda.plan.nodes.values()):
+                    progress.say(f"note: {notice}")
             pool = Pool(options.forks, accept_new_host_keys=options.accept_new_host_keys)
             with closing(pool), signals.allowed():
                 fleet = Fleet(pool, output, progress, Redactor(agenda.plan.secrets))

@@ -17,6 +17,7 @@ from fabverify.model.results import Result
 from fabverify.model.secrets import Redactor, is_secret_name
 from fabverify.model.text import counted
 from fabverify.remote.pool import Pool
+from fabverify.remote.ssh import prepare_logins
 from fabverify.runner.fleet import Fleet
 from fabverify.runner.ledger import Ledger
 from fabverify.runner.options import RunOptions
@@ -51,6 +52,8 @@ def probe(options: RunOptions, like: str | None, progress: Progress) -> Probed:
         )
     secrets = frozenset(secret for name in names for secret in secrets_in(hostvars[name]))
     ledger = Ledger(Plan((PlannedPlay(tuple(nodes), ()),), secrets))
+    for notice in prepare_logins(node.target for node in nodes):
+        progress.say(f"note: {notice}")
     pool = Pool(options.forks, accept_new_host_keys=options.accept_new_host_keys)
     with tempfile.TemporaryDirectory() as scratch, closing(pool):
         fleet = Fleet(pool, Output(Path(scratch), None), progress, ledger.redact)

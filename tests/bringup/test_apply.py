@@ -137,7 +137,7 @@ def test_it_asks_first_and_leaves_a_busy_node_alone(
     assert [number for number, text in confs.items() if "bond0" in text] == changed
 
 
-@of(4, "gpu-missing:gpu003", "unreachable:gpu004")
+@of(4, "port-down:gpu001", "gpu-missing:gpu003", "unreachable:gpu004")
 def test_init_fills_in_what_most_have(fabverify, cluster, tmp_path):
     inventory, _ = cluster
 
@@ -152,6 +152,7 @@ def test_init_fills_in_what_most_have(fabverify, cluster, tmp_path):
     said, lines = probed("most")
     assert "fabverify_gpu_count: 8  # probed" in lines
     assert "gpu003: fabverify_gpu_count is 7, not 8" in said
+    assert "gpu001: the list of compute NICs that are down is mlx5_4" in said
     assert "gpu004  ssh.connect" in said
     only = ("-t", "gpu", "-l", "gpu003")
     run = fabverify("run", tmp_path / "most/inventory.yml", *only, output=tmp_path / "run")

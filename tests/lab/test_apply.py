@@ -1,6 +1,7 @@
-"""`apply` through real sshd, PAM and sudo. gpu001 stands for Debian and gpu002 for Red Hat.
+"""`init` and `apply` through real sshd, PAM and sudo.
 
-Each host gets a private, writable /etc and stand-ins for the programs that change a system.
+Each host gets a private, writable /etc and stand-ins for the programs that change a system. gpu001
+stands for Debian, and gpu002 for Red Hat.
 """
 
 import os
@@ -9,9 +10,10 @@ import sys
 from pathlib import Path
 
 import pytest
+import yaml
 
 from fabverify.model.resources import PACKAGE
-from tests.lab.lab import SUDO_PASSWORD, write
+from tests.lab.lab import COMPUTE_NICS, SUDO_PASSWORD, write
 from tests.support import Outcome
 
 pytestmark = pytest.mark.lab
@@ -174,6 +176,17 @@ def test_a_connection_cut_during_a_write_leaves_the_old_file_whole(hosts, tmp_pa
 
     lab.wait_until(lambda: on(lab, "gpu001", "ls -A /etc | grep nccl") == "nccl.conf\n")
     assert on(lab, "gpu001", "cat /etc/nccl.conf") == OLD_CONF
+
+
+def test_init_needs_only_the_names_of_the_hosts(lab, tmp_path):
+    process = start(lab, "init", "gpu[001-003]", "-u", "ops", "-o", tmp_path)
+    text, _ = process.communicate(timeout=300)
+
+    assert process.returncode == 0, text
+    group = yaml.safe_load((tmp_path / "inventory.yml").read_text())["all"]["children"]["gpu"]
+    assert list(group["hosts"]) == ["gpu[001:003]"]
+    assert group["vars"]["ansible_user"] == "ops"
+    assert group["vars"]["fabverify_rdma_devices"] == COMPUTE_NICS
 
 
 def test_without_sudo_a_node_is_left_alone(hosts, tmp_path):
