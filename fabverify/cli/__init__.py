@@ -8,9 +8,11 @@ import typer
 
 from fabverify import __version__
 from fabverify.cli.analyze import analyze
+from fabverify.cli.apply import apply
 from fabverify.cli.checks import checks
 from fabverify.cli.demo import demo
 from fabverify.cli.expect import expect
+from fabverify.cli.init import init
 from fabverify.cli.inventory import inventory
 from fabverify.cli.run import run
 from fabverify.cli.stale import replace_stale_reports
@@ -28,7 +30,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (run, demo, analyze, expect, inventory, checks):
+for command in (run, demo, init, apply, analyze, expect, inventory, checks):
     app.command()(command)
 
 

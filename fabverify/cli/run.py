@@ -1,11 +1,11 @@
 """fabverify run"""
 
-from getpass import getpass
 from pathlib import Path
 from typing import Annotated
 
 from typer import Exit, Option, echo
 
+from fabverify.cli import options as shared
 from fabverify.cli.options import ExtraVars, Inventory, Limit, Output, Playbook, Verbose
 from fabverify.model.errors import InputError, Origin
 from fabverify.model.record import RunRecord
@@ -21,39 +21,23 @@ def run(
     junit: Annotated[
         Path | None, Option(metavar="FILE", help="Write the JUnit report here as well.")
     ] = None,
+    retest: Annotated[
+        Path | None,
+        Option(metavar="RUN", help="Repeat what that run failed or left out; report both as one."),
+    ] = None,
     strict: Annotated[bool, Option("--strict", help="Also fail on warnings and skips.")] = False,
     limit: Limit = None,
-    tags: Annotated[
-        list[str] | None, Option("--tags", "-t", metavar="TAGS", help="Only tasks with these tags.")
-    ] = None,
-    skip_tags: Annotated[
-        list[str] | None, Option(metavar="TAGS", help="No tasks with these tags.")
-    ] = None,
+    tags: shared.Tags = None,
+    skip_tags: shared.SkipTags = None,
     extra_vars: ExtraVars = None,
-    forks: Annotated[
-        int, Option("--forks", "-f", min=1, metavar="N", help="Logins at a time.")
-    ] = DEFAULT_FORKS,
-    user: Annotated[
-        str | None, Option("--user", "-u", metavar="NAME", help="Log in as this user.")
-    ] = None,
-    private_key: Annotated[
-        str | None, Option("--private-key", "--key-file", metavar="FILE", help="Log in with it.")
-    ] = None,
-    ask_pass: Annotated[bool, Option("--ask-pass", "-k", help="Ask for the SSH password.")] = False,
-    timeout: Annotated[
-        float | None,
-        Option("--timeout", "-T", metavar="SECONDS", help="For connecting. [default: 10]"),
-    ] = None,
-    accept_new_host_keys: Annotated[
-        bool,
-        Option("--accept-new-host-keys", help="Trust and save unknown keys; never changed ones."),
-    ] = False,
-    become: Annotated[
-        bool, Option("--become", "-b", help="Use sudo for the checks that need root.")
-    ] = False,
-    ask_become_pass: Annotated[
-        bool, Option("--ask-become-pass", "-K", help="Ask for sudo's password. Implies -b.")
-    ] = False,
+    forks: shared.Forks = DEFAULT_FORKS,
+    user: shared.User = None,
+    private_key: shared.PrivateKey = None,
+    ask_pass: shared.AskPass = False,
+    timeout: shared.Timeout = None,
+    accept_new_host_keys: shared.AcceptNewHostKeys = False,
+    become: shared.Become = False,
+    ask_become_pass: shared.AskBecomePass = False,
     list_hosts: Annotated[
         bool, Option("--list-hosts", help="Print the nodes that would be checked, and stop.")
     ] = False,
@@ -71,20 +55,23 @@ def run(
         playbook=playbook,
         output=output,
         junit=junit,
+        retest=retest,
         strict=strict,
         max_seconds=None if max_time is None else _seconds(max_time),
         limit=limit,
-        tags=_tags(tags),
-        skip_tags=_tags(skip_tags),
+        tags=shared.tags_in(tags),
+        skip_tags=shared.tags_in(skip_tags),
         extra_vars=tuple(extra_vars or ()),
         forks=forks,
         user=user,
         private_key=private_key,
-        password=_ask_password("SSH", "--ask-pass") if ask_pass else None,
+        password=shared.ask_password("SSH", "--ask-pass") if ask_pass else None,
         timeout=timeout,
         accept_new_host_keys=accept_new_host_keys,
         become=become or ask_become_pass,
-        become_password=_ask_password("BECOME", "--ask-become-pass") if ask_become_pass else None,
+        become_password=shared.ask_password("BECOME", "--ask-become-pass")
+        if ask_become_pass
+        else None,
     )
     if list_hosts:
         from fabverify.runner.plan import make_plan
@@ -110,17 +97,6 @@ def run_and_report(options: RunOptions, *, verbose: bool) -> RunRecord:
     else:
         print_summary(record, folder, everything=verbose)
     return record
-
-
-def _ask_password(kind: str, flag: str) -> str:
-    try:
-        return getpass(f"{kind} password: ")
-    except EOFError:
-        raise InputError(Origin(flag), "there is no terminal to ask on") from None
-
-
-def _tags(arguments: list[str] | None) -> frozenset[str]:
-    return frozenset(" ".join(arguments or ()).replace(",", " ").split())
 
 
 def _seconds(text: str) -> float:

@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from fabverify.model.errors import InputError
+from fabverify.runner.options import folder_of_run
 
 _WRITES_NOTHING = {"-h", "--help", "--list-hosts", "--plan"}
 
@@ -19,8 +20,12 @@ def replace_stale_reports(arguments: Sequence[str]) -> None:
     parser = ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
     parser.add_argument("-o", "--output", type=Path)
     parser.add_argument("--junit", type=Path)
+    parser.add_argument("--retest", type=Path)
     with suppress(ArgumentError):
         named, _ = parser.parse_known_args(arguments)
+        earlier = named.retest and folder_of_run(named.retest).resolve()
+        if named.output and named.output.resolve() == earlier:
+            return  # `run` refuses this, and the run to retest must outlive the mistake
         _replace(named.junit, named.output if arguments[0] == "run" else None)
 
 

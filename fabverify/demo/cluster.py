@@ -10,6 +10,7 @@ import yaml
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
+from fabverify.demo.administration import equip, settle
 from fabverify.demo.faults import Fault, simulated_nodes
 from fabverify.demo.node import SimulatedNode
 from fabverify.demo.server import Server
@@ -37,13 +38,15 @@ def simulated_cluster(
         link_utilities(home / "bin")
         for node in nodes:
             write_tree(node, home / "nodes" / node.name)
+            equip(node, home / "nodes" / node.name)
         logins = {
             node.name: {"PATH": f"{home}/nodes/{node.name}/usr/bin:{home}/bin", "HOME": "/home/ops"}
             for node in nodes
             if node.reachable
         }
         host_key, client_key = _new_key(home / "host_key"), _new_key(home / "client_key")
-        with closing(Server(host_key, client_key, logins)) as server:
+        server = Server(host_key, client_key, logins, lambda host: settle(home / "nodes" / host))
+        with closing(server):
             entry = f"[127.0.0.1]:{server.port} {host_key.get_name()} {host_key.get_base64()}\n"
             (home / "known_hosts").write_text(entry)
             inventory = inventory or home / "inventory.yml"

@@ -19,8 +19,13 @@ class Server:
     """Admits one key and nothing else: no password, terminal or forwarding."""
 
     def __init__(
-        self, host_key: paramiko.PKey, client_key: paramiko.PKey, logins: Mapping[str, Environment]
+        self,
+        host_key: paramiko.PKey,
+        client_key: paramiko.PKey,
+        logins: Mapping[str, Environment],
+        on_login: Callable[[str], None] = lambda _: None,
     ) -> None:
+        self._on_login = on_login
         self._host_key = host_key
         self._client_key = client_key
         self._logins = logins
@@ -40,13 +45,17 @@ class Server:
                 sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 transport = paramiko.Transport(sock)
                 transport.add_server_key(self._host_key)
-                transport.start_server(threading.Event(), _Login(self._client_key, self._logins))
+                login = _Login(self._client_key, self._logins, self._on_login)
+                transport.start_server(threading.Event(), login)
 
 
 class _Login(paramiko.ServerInterface):
     _environment: Environment
 
-    def __init__(self, key: paramiko.PKey, logins: Mapping[str, Environment]) -> None:
+    def __init__(
+        self, key: paramiko.PKey, logins: Mapping[str, Environment], on_login: Callable[[str], None]
+    ) -> None:
+        self._on_login = on_login
         self._key = key
         self._logins = logins
 
@@ -56,6 +65,7 @@ class _Login(paramiko.ServerInterface):
     def check_auth_publickey(self, username: str, key: paramiko.PKey) -> int:
         if key != self._key or username not in self._logins:
             return common.AUTH_FAILED
+        self._on_login(username)
         self._environment = self._logins[username]
         return common.AUTH_SUCCESSFUL
 

@@ -14,7 +14,8 @@ from fabverify.model.resources import PACKAGE
 
 # All of this machine that a simulated node can run.
 _UTILITIES = ("sh", "timeout", "cat", "date", "env", "head", "od", "readlink", "sleep", "wc")
-_OPTIONAL_UTILITIES = ("bash",)
+_FOR_APPLY = ("chmod", "chown", "cp", "ls", "mkdir", "mktemp", "mv", "rm", "sha256sum", "sync")
+_OPTIONAL_UTILITIES = ("bash", *_FOR_APPLY)
 _COLLECTIVES = ("all_reduce", "all_gather", "reduce_scatter", "alltoall")
 # The stand-in mpirun plays the whole job, and only needs to hear how each rank was started.
 _RANK = r"""if [ -n "$OMPI_COMM_WORLD_SIZE" ]; then
@@ -33,11 +34,16 @@ def link_utilities(folder: Path) -> None:
             raise InputError(Origin("PATH"), f"the demo needs {name}, from coreutils")
 
 
-def write_tree(node: SimulatedNode, root: Path) -> None:
+def text_files(node: SimulatedNode) -> Iterator[tuple[str, str]]:
     for path, text in (*_system_files(node), *_processes(node), *_rdma_files(node)):
-        _write(root / path, f"{text}\n")
+        yield path, f"{text}\n"
     for path, text in _printouts(node):
-        _write(root / "var" / path, text)
+        yield f"var/{path}", text
+
+
+def write_tree(node: SimulatedNode, root: Path) -> None:
+    for path, text in text_files(node):
+        _write(root / path, text)
     for path, command in _programs(node, root):
         _write(root / path, f"#!/bin/sh\n{command}\n").chmod(0o755)
     bus = root / "sys/bus/pci/devices"

@@ -50,6 +50,7 @@ class RunRecord:
     results: tuple[Result, ...] = ()
     culprits: tuple[Culprit, ...] = ()
     measurements: tuple[Measurement, ...] = ()
+    retest_of: str | None = None  # when the run that this one completes was started
     good_nodes: tuple[str, ...] = ()  # benchmarked, with nothing against them
     facts: Mapping[str, object] = field(default_factory=dict)
 

@@ -41,6 +41,7 @@ class Digest:
 def digest(record: RunRecord) -> Digest:
     counts = Counter(result.status for result in record.results)
     labels = " (strict)" * record.strict + " (SIMULATED)" * record.simulated
+    labels += f" (with the run of {record.retest_of})" if record.retest_of else ""
     return Digest(
         headline=f"{record.verdict.upper()}{labels}: {record.coverage}",
         tally=f"{tally(counts)} in {record.seconds:.0f} s",

@@ -31,6 +31,7 @@ def json_report(record: RunRecord) -> Iterator[str]:
         "inventory": record.inventory,
         "playbook": record.playbook,
         "started": record.started,
+        "retest_of": record.retest_of,
         "seconds": round(record.seconds, 2),
         "stop": plain(record.stop),
         "coverage": plain(record.coverage),

@@ -7,6 +7,7 @@ from datetime import date
 from functools import lru_cache
 from itertools import product
 
+from fabverify.bringup.remedies import with_offer
 from fabverify.checks.policy import under_policy
 from fabverify.diagnosis.casebook import Prior
 from fabverify.diagnosis.causes import link_causes
@@ -51,7 +52,8 @@ class Ledger:
     def add(self, results: Iterable[Result]) -> None:
         """A check that runs twice on a host keeps its worse result."""
         for result in results:
-            cleaned = self._cleaned(under_policy(result, self._settings, self._today))
+            offered = with_offer(result, self._settings)
+            cleaned = self._cleaned(under_policy(offered, self._settings, self._today))
             earlier = self._results.get(cleaned.id)
             self._results[cleaned.id] = worst([earlier, cleaned]) if earlier else cleaned
 

@@ -4,14 +4,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 DEFAULT_FORKS = 32
+DEFAULT_PLAYBOOK = "acceptance"
 
 
 @dataclass(frozen=True, slots=True)
 class RunOptions:
     inventory: Path
-    playbook: str = "acceptance"
+    playbook: str = DEFAULT_PLAYBOOK
     output: Path | None = None
     junit: Path | None = None
+    retest: Path | None = None
     strict: bool = False
     max_seconds: float | None = None
     limit: str | None = None
@@ -26,3 +28,8 @@ class RunOptions:
     accept_new_host_keys: bool = False
     become: bool = False
     become_password: str | None = field(default=None, repr=False)
+
+
+def folder_of_run(saved: Path) -> Path:
+    """A saved run is named by its folder, or by its report.json."""
+    return saved if saved.is_dir() else saved.parent

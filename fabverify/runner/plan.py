@@ -54,14 +54,14 @@ class Plan:
 
 def make_plan(options: RunOptions) -> Plan:
     site, plays = read_site(options), read_playbook(find_playbook(options.playbook))
-    _refuse_unknown_tags(options, plays)
+    refuse_unknown_tags(options, plays)
     planned = []
     secrets: set[str] = set()
     notices: dict[str, None] = {}
     tests: Counter[tuple[str, str]] = Counter()
     for play in plays:
         hostvars = site.hostvars(play.variables)
-        pattern = ",".join(_texts(play.hosts, hostvars[site.hosts[0]]))
+        pattern = ",".join(texts_of(play.hosts, hostvars[site.hosts[0]]))
         chosen = [task for task in play.tasks if task.is_chosen(options.tags, options.skip_tags)]
         hosts = select(site.inventory, pattern, play.hosts.origin)
         nodes = site.nodes(hostvars, hosts, may_become=any(task.become for task in chosen))
@@ -81,7 +81,7 @@ def make_plan(options: RunOptions) -> Plan:
     return Plan(tuple(planned), frozenset(secrets), tuple(notices))
 
 
-def _refuse_unknown_tags(options: RunOptions, plays: Iterable[Play]) -> None:
+def refuse_unknown_tags(options: RunOptions, plays: Iterable[Play]) -> None:
     """A mistyped tag would quietly leave checks out."""
     known = {tag for play in plays for task in play.tasks for tag in task.tags}
     for tag in sorted(options.tags - known - _SPECIAL_TAGS):
@@ -135,7 +135,7 @@ def _tasks(
 def _check_tasks(task: Task, hosts: Sequence[str], hostvars: HostVars) -> Iterator[PlannedTask]:
     by_patterns: dict[tuple[str, ...], list[str]] = {}
     for host in hosts:
-        texts = _texts(task.arguments, hostvars[host])
+        texts = texts_of(task.arguments, hostvars[host])
         patterns = tuple(word for text in texts for word in text.replace(",", " ").split())
         by_patterns.setdefault(patterns, []).append(host)
     for patterns, alike in by_patterns.items():
@@ -200,7 +200,7 @@ def _benchmarks(
             yield name, sweep.model_copy(update={"collectives": (collective,)}), alike
 
 
-def _texts(field: Variable, variables: Variables) -> list[str]:
+def texts_of(field: Variable, variables: Variables) -> list[str]:
     value = variables.render(field.value, field.origin)
     values = value if isinstance(value, list) else [value]
     if not values or not all(isinstance(item, str | int) and item != "" for item in values):

@@ -18,6 +18,7 @@ from fabverify.runner.options import RunOptions
 from fabverify.runner.output import Output
 from fabverify.runner.plan import PlannedPlay, make_plan
 from fabverify.runner.progress import Progress
+from fabverify.runner.retest import Retest
 from fabverify.runner.rounds import StageRun, stage_runs
 from fabverify.runner.survey import survey
 from fabverify.stages.stage import Stage
@@ -28,7 +29,8 @@ _SECONDS_TO_SURVEY, _SECONDS_TO_LOOK = 20, 5  # for each wave of --forks nodes
 
 def preview(options: RunOptions, progress: Progress) -> list[str]:
     """It reads the nodes' facts, on which the commands depend, and starts nothing else."""
-    plan = make_plan(options)
+    retest = Retest(options.retest, options) if options.retest else None
+    plan = retest.narrowed(make_plan(retest.options)) if retest else make_plan(options)
     ledger, lines, seconds = Ledger(plan), list[str](), 0.0
     pool = Pool(options.forks, accept_new_host_keys=options.accept_new_host_keys)
     with TemporaryDirectory(prefix="fabverify-plan-") as folder, closing(pool):

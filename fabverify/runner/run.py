@@ -19,6 +19,7 @@ from fabverify.runner.options import RunOptions
 from fabverify.runner.output import Output
 from fabverify.runner.plan import Plan, make_plan
 from fabverify.runner.progress import Progress
+from fabverify.runner.retest import Retest
 from fabverify.runner.rounds import stage_runs
 from fabverify.runner.signals import Interrupted, OutOfTime, Signals
 from fabverify.runner.survey import Surveyed, survey
@@ -30,6 +31,8 @@ _UNFINISHED = Stop("it is still running, or it was killed")
 def run(options: RunOptions, progress: Progress) -> tuple[RunRecord, Path]:
     """The record and its folder. However the run ends, the reports there are whole and current."""
     began = time.monotonic()
+    retest = Retest(options.retest, options) if options.retest else None
+    options = retest.options if retest else options
     started = datetime.now().astimezone().isoformat(timespec="seconds")
     heading = RunRecord(str(options.inventory), options.playbook, started, strict=options.strict)
     ledger, stop = Ledger(Plan()), None
@@ -39,7 +42,7 @@ def run(options: RunOptions, progress: Progress) -> tuple[RunRecord, Path]:
             output.write_reports(ledger.record(heading, 0, _UNFINISHED))
             output.clear_evidence()
             with signals.allowed():
-                plan = make_plan(options)
+                plan = retest.narrowed(make_plan(options)) if retest else make_plan(options)
                 ledger = Ledger(plan)
             pool = Pool(options.forks, accept_new_host_keys=options.accept_new_host_keys)
             with closing(pool), signals.allowed():
@@ -54,6 +57,7 @@ def run(options: RunOptions, progress: Progress) -> tuple[RunRecord, Path]:
             progress.say(ledger.redact(traceback.format_exc()))
             stop = Stop(f"a bug in fabverify: {error!r}")
         record = ledger.record(heading, time.monotonic() - began, stop)
+        record = retest.signed_off(record, output.folder, ledger.cabled_to) if retest else record
         output.write_reports(record)
     return record, output.folder
 

@@ -98,7 +98,6 @@ def test_the_demo_admits_no_other_key_and_no_password(inventory):
             "a: {children: {b: {children: {a: }, hosts: {h: }}}}\n",
             "i.yml:1: groups contain each other",
         ),
-        ("a: {hosts: {h: {ansible_ssh_common_args: -J x}}}", "i.yml:1: ansible_ssh_common_args"),
         ("", "i.yml:1: the inventory has no hosts"),
         (None, "i.yml: cannot read it"),
     ],
