@@ -98,8 +98,8 @@ def test_the_demo_admits_no_other_key_and_no_password(inventory):
             "a: {children: {b: {children: {a: }, hosts: {h: }}}}\n",
             "i.yml:1: groups contain each other",
         ),
-        ("", "i.yml:1: the inventory has no hosts"),
-        (None, "i.yml: cannot read it"),
+        ("", "i.yml: the inventory has no hosts"),
+        (None, "i.yml: no such file"),
     ],
 )
 def test_a_bad_inventory_exits_2_and_replaces_a_green_report(tmp_path, text, message):
