@@ -1,16 +1,20 @@
 """Runs scripts on many hosts at once, with bounds on logins and on open connections."""
 
+import copy
 import queue
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
+from dataclasses import replace
 from functools import partial
 
 from fabverify.model.target import Target
 from fabverify.model.text import excerpt
 from fabverify.remote.local import LocalSession
+from fabverify.remote.running import Running
 from fabverify.remote.script import Script
 from fabverify.remote.session import Session, Trouble, UnreachableError
+from fabverify.remote.slurm import Seat, SlurmSession, step_trouble
 from fabverify.remote.ssh import SshClient, SshSession
 from fabverify.remote.transcript import Transcript, read_transcript
 
@@ -49,6 +53,19 @@ class Pool:
         for _ in work:
             yield _wait_for(ended)
 
+    def start(self, target: Target, script: Script, max_bytes: int) -> Running:
+        return Running(self._session(target), partial(self._read, target, script, max_bytes))
+
+    def apart(self) -> "Pool":
+        """A pool that stays open when this one closes, for what must be undone afterwards."""
+        other = copy.copy(self)
+        other._logins, other._sessions, other._closed = (
+            threading.Semaphore(self.forks),
+            set(),
+            False,
+        )
+        return other
+
     def cut_short(self) -> Iterator[tuple[int, Transcript]]:
         """Closes the pool, and gives what the scripts that were running had printed."""
         self.close()
@@ -66,13 +83,24 @@ class Pool:
             session.close()
 
     def _run_one(self, target: Target, script: Script, max_bytes: int) -> Transcript:
-        session: Session = LocalSession() if target.local else self._ssh(target)
+        return self._read(target, script, max_bytes, self._session(target))
+
+    def _session(self, target: Target) -> Session:
+        if isinstance(target, Seat) and target.by_step:
+            return SlurmSession(self._session(target.allocation.login), target)
+        return LocalSession() if target.local else self._ssh(target)
+
+    def _read(self, target: Target, script: Script, max_bytes: int, session: Session) -> Transcript:
         try:
             with closing(session):
                 with self._logins:
                     self._admit(session)
                     session.start(script.text.encode())
-                return read_transcript(session, script, max_bytes)
+                transcript = read_transcript(session, script, max_bytes)
+            if transcript.trouble and isinstance(target, Seat):
+                trouble = step_trouble(transcript.stderr) or transcript.trouble
+                return replace(transcript, trouble=trouble)
+            return transcript
         except UnreachableError as error:
             return Transcript({}, trouble=error.trouble)
         except Exception as error:  # whatever one host provokes must not cost the others

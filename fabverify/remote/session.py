@@ -1,4 +1,4 @@
-"""What the SSH and local transports have in common."""
+"""What the SSH, local and Slurm transports have in common."""
 
 from dataclasses import dataclass
 from typing import Protocol

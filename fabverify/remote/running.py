@@ -1,0 +1,68 @@
+"""A script that is followed line by line as it runs, and that can be stopped."""
+
+import queue
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+
+from fabverify.remote.session import CHUNK, Session, UnreachableError
+from fabverify.remote.transcript import Transcript
+
+
+class Running:
+    def __init__(self, session: Session, read: Callable[[Session], Transcript]) -> None:
+        self.transcript: Transcript | None = None  # once it has ended
+        self._tap = _Tap(session)
+        self._thread = threading.Thread(target=self._run, args=(read,), daemon=True)
+        self._thread.start()
+
+    @property
+    def was_stopped(self) -> bool:
+        return self._tap.is_stopped
+
+    def new_lines(self) -> Iterator[str]:
+        """What has come on stdout since the last call."""
+        with suppress(queue.Empty):
+            while True:
+                yield self._tap.lines.get_nowait().decode(errors="replace")
+
+    def stop(self) -> None:
+        if not (self.transcript or self.was_stopped):
+            self._tap.is_stopped = True
+            # Closing can block, and a job may have hundreds of these to stop.
+            threading.Thread(target=self._tap.close, daemon=True).start()
+
+    def wait(self, seconds: float) -> Transcript | None:
+        self._thread.join(seconds)
+        return self.transcript
+
+    def _run(self, read: Callable[[Session], Transcript]) -> None:
+        self.transcript = read(self._tap)
+
+
+class _Tap:
+    def __init__(self, session: Session) -> None:
+        self.lines: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        self.is_stopped = False
+        self._session = session
+        self._unfinished = b""
+
+    def start(self, script: bytes) -> None:
+        if not self.is_stopped:
+            self._session.start(script)
+        if self.is_stopped:  # perhaps while it was starting, when there was nothing yet to close
+            raise UnreachableError("it was stopped", "Run it again.")
+
+    def read_stdout(self) -> bytes:
+        chunk = self._session.read_stdout()
+        *whole, rest = (self._unfinished + chunk).split(b"\n")
+        self._unfinished = rest[-CHUNK:]
+        for line in whole:
+            self.lines.put(line)
+        return chunk
+
+    def read_stderr(self) -> bytes:
+        return self._session.read_stderr()
+
+    def close(self) -> None:
+        self._session.close()

@@ -1,0 +1,94 @@
+"""The transport for `fabverify_connection: slurm`: a script runs as a step of our job."""
+
+import re
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+
+from fabverify.model.target import Target
+from fabverify.model.text import excerpt
+from fabverify.remote.session import Session, Trouble
+
+_SECONDS_TO_START = 120
+_SRUN_ERROR = re.compile(r"^(?:srun|slurmstepd): (?:error|fatal): (.*)", re.MULTILINE)
+
+# The script reaches srun through a builtin and a pipe, so a sudo password in it is in no process's
+# arguments. cat then passes on the end of stdin, by which the script knows that the controller has
+# gone. The shell lets go of its output, so that the output ends when srun does.
+_RELAY = """{{
+exec 3<&0
+{{ printf %s {script}; exec cat <&3; }} 2>/dev/null | {srun} sh -s &
+exec >/dev/null 2>&1
+wait
+exit
+}}
+"""
+
+
+@dataclass(frozen=True, slots=True)
+class Allocation:
+    login: Target  # where Slurm's commands run
+    job: str
+    mpi: str | None = None  # the type to use unless the inventory names one
+    container: tuple[str, ...] = ()  # pyxis's arguments, with the name of the imported image
+
+    def srun(self, seats: Sequence["Seat"]) -> list[str]:
+        """The start of a step on these nodes, which may share them with our other steps."""
+        words = ["srun", f"--jobid={self.job}", f"--nodes={len(seats)}", "--overlap", "--whole"]
+        return [*words, "--job-name=fabverify", f"--immediate={_SECONDS_TO_START}"]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Seat(Target):
+    """A host that Slurm has granted us."""
+
+    allocation: Allocation
+    node: str  # its name in Slurm
+    by_step: bool  # otherwise scripts still go to it over SSH
+
+    @classmethod
+    def of(cls, target: Target, allocation: Allocation, node: str, *, by_step: bool) -> "Seat":
+        inherited = {field.name: getattr(target, field.name) for field in fields(Target)}
+        return cls(**inherited, allocation=allocation, node=node, by_step=by_step)
+
+    @property
+    def srun(self) -> list[str]:
+        """Runs one process there."""
+        alone = [f"--nodelist={self.node}", "--ntasks=1", "--ntasks-per-node=1"]
+        return [*self.allocation.srun([self]), *alone, "--mpi=none", "--cpu-bind=none"]
+
+    @property
+    def into_container(self) -> list[str]:
+        """Words that run a command in the container there. There are none without a container."""
+        container = self.allocation.container
+        return [*self.srun, *container] if container else []
+
+
+class SlurmSession:
+    def __init__(self, login: Session, seat: Seat) -> None:
+        self._login = login
+        self._seat = seat
+
+    def start(self, script: bytes) -> None:
+        relay = _RELAY.format(script=shlex.quote(script.decode()), srun=shlex.join(self._seat.srun))
+        self._login.start(relay.encode())
+
+    def read_stdout(self) -> bytes:
+        return self._login.read_stdout()
+
+    def read_stderr(self) -> bytes:
+        return self._login.read_stderr()
+
+    def close(self) -> None:
+        self._login.close()
+
+
+def step_trouble(stderr: str) -> Trouble | None:
+    """What srun said of a step that gave no whole reply."""
+    if not (said := _SRUN_ERROR.search(stderr)):
+        return None
+    return Trouble(
+        f"its Slurm step failed: {excerpt(said[1])}",
+        "Look at `scontrol show node` and slurmd's log. If the job met its time limit, raise "
+        "fabverify_slurm_time.",
+    )
