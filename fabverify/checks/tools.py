@@ -2,12 +2,16 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Literal
 
 from fabverify.checks.check import Subject, about, check
 from fabverify.checks.traits import software_traits
 from fabverify.facts.probe import Unknown, absent, need
+from fabverify.facts.python import Python
 from fabverify.model.benchmarks import Collective
 from fabverify.model.results import Finding, skipped
+
+Way = Literal["srun", "mpirun", "direct"]
 
 
 def missing_binary(node: Subject, collective: Collective) -> Finding | None:
@@ -20,7 +24,7 @@ def missing_binary(node: Subject, collective: Collective) -> Finding | None:
         "error",
         f"{collective}_perf not found in {folder or 'PATH or the usual places'}",
         "Build nccl-tests with MPI=1 on every node, and set fabverify_nccl_tests_dir to its build "
-        "folder. fabverify builds nothing.",
+        "folder. Or set fabverify_python to a Python that has PyTorch, for the built-in benchmark.",
     )
 
 
@@ -38,18 +42,62 @@ def missing_mpirun(node: Subject) -> Finding | None:
     )
 
 
+def missing_python(node: Subject) -> Finding | None:
+    python = node.facts.python
+    if isinstance(python, Unknown):
+        return Finding("error", python.unknown, python.remedy)
+    if isinstance(python, Python):
+        return None
+    return Finding(
+        "error",
+        f"the built-in benchmark cannot run: {python.lack}",
+        "Set fabverify_python to a Python 3.8 or newer that has PyTorch, or install libnccl2.",
+    )
+
+
+def lacks_of(
+    node: Subject, collective: Collective, *, spans_hosts: bool
+) -> dict[Way, Finding | None]:
+    """The launchers that the node's settings allow, the preferred first, and what each lacks."""
+    launcher, is_in_slurm = node.settings.launcher, node.settings.connection == "slurm"
+    no_binary = missing_binary(node, collective)
+    lacks: dict[Way, Finding | None] = {
+        "srun": no_binary,
+        "mpirun": no_binary or (missing_mpirun(node) if spans_hosts else None),
+        "direct": missing_python(node),
+    }
+    if launcher != "auto":
+        return {launcher: lacks[launcher]}
+    del lacks["mpirun" if is_in_slurm else "srun"]
+    return lacks
+
+
 @check("nccl.tools", "PATH and the usual places, as a job")
 def tools(node: Subject) -> Iterator[Finding]:
-    """nccl-tests and Open MPI can be found. It only warns: a benchmark that needs them errs.
+    """What the launcher needs can be found. It only warns: a benchmark that needs it errs.
 
     It says what to install before the nodes are drained for benchmarks.
     """
-    found = Finding("pass", "found")
-    yield replace(_as_warning(missing_binary(node, "all_reduce")) or found, item="nccl-tests")
-    if node.expected.is_alone:
+    lacks = lacks_of(node, "all_reduce", spans_hosts=not node.expected.is_alone)
+    has_built_in = "direct" in lacks and not lacks["direct"]
+
+    def judged(item: str, lack: Finding | None) -> Finding:
+        if lack and has_built_in:
+            message = f"{lack.message}; the built-in benchmark will be used"
+            return replace(skipped("not-applicable", message), item=item)
+        return replace(_as_warning(lack) or Finding("pass", "found"), item=item)
+
+    if node.settings.launcher != "direct":
+        yield judged("nccl-tests", missing_binary(node, "all_reduce"))
+    if "mpirun" in lacks and node.expected.is_alone:
         yield replace(skipped("not-applicable", "one node needs no mpirun"), item="mpirun")
-    else:
-        yield replace(_as_warning(missing_mpirun(node)) or found, item="mpirun")
+    elif "mpirun" in lacks:
+        yield judged("mpirun", missing_mpirun(node))
+    if has_built_in and isinstance(python := node.facts.python, Python):
+        found = f"NCCL {python.nccl_version} from {python.nccl_library}"
+        yield Finding("pass", found, item="built-in")
+    elif node.settings.launcher == "direct":
+        yield judged("built-in", lacks["direct"])
 
 
 def _as_warning(lack: Finding | None) -> Finding | None:

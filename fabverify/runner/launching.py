@@ -1,50 +1,135 @@
 """Starts jobs on the nodes. Stages, verdicts and localisation are the same whatever does it."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
-from fabverify.checks.tools import missing_binary, missing_mpirun
+from fabverify.checks.tools import Way
 from fabverify.model.results import Finding
+from fabverify.model.target import Target
 from fabverify.playbook.modules import Nccl
 from fabverify.remote.script import Reply, Script, Step
+from fabverify.remote.slurm import Allocation, Seat
+from fabverify.runner.direct import DirectJob, conduct
 from fabverify.runner.fleet import Errand, Fleet
+from fabverify.runner.slurm import revocation
 from fabverify.runner.survey import Surveyed
+from fabverify.stages.choice import Choice, why_unstarted
+from fabverify.stages.direct import direct_summary
 from fabverify.stages.job import Job, JobOutput
 from fabverify.stages.mpirun import mpirun_command
+from fabverify.stages.srun import srun_command
 
 _STEP = "benchmark"
 
+Outputs = Iterator[tuple[Job, JobOutput]]
+
 
 class Launcher:
+    """One serves all the stages of a play, so that what has failed to start is not tried again."""
+
     def __init__(self, nodes: Mapping[str, Surveyed], fleet: Fleet) -> None:
         self._nodes = nodes
         self._fleet = fleet
         self._addresses = {host: node.target.address for host, node in nodes.items()}
+        self._choices: dict[tuple[object, ...], Choice] = {}
+        self._unstarted: dict[bool, str] = {}  # why nccl-tests failed, by whether across hosts
+        self._said: set[str] = set()
 
     def lacking(self, benchmark: Nccl, host: str) -> Finding | None:
         """An `error` that says what must be installed."""
-        node = self._nodes[host].subject
-        return missing_binary(node, benchmark.collective) or (
-            missing_mpirun(node) if benchmark.scope != "node" else None
-        )
+        return self._choice(benchmark).lacking(host)
 
     def command(self, job: Job) -> str:
         """Starts nothing."""
+        way = self._way(job)
+        if way == "direct":
+            return direct_summary(job)
+        if way == "srun":
+            return srun_command(job, self._seats(job))
         return mpirun_command(job, self._addresses)
 
-    def launch(
-        self, title: str | None, folder: str, jobs: Sequence[Job]
-    ) -> Iterator[tuple[Job, JobOutput]]:
-        """Starts jobs on disjoint nodes together, and gives each as it ends."""
+    def launch(self, title: str | None, folder: str, jobs: Sequence[Job]) -> Outputs:
+        """Starts jobs on disjoint nodes together, and gives each when it has ended.
+
+        Those that nccl-tests could not start then run together with the built-in benchmark.
+        """
+        direct = [job for job in jobs if self._way(job) == "direct"]
+        if others := [job for job in jobs if self._way(job) != "direct"]:
+            for job, output in self._with_nccl_tests(title, folder, others):
+                if self._can_go_direct(job) and (why := why_unstarted(output)):
+                    self._unstarted.setdefault(len(job.members) > 1, why)
+                    direct.append(job)
+                else:
+                    yield job, output
+            folder += "/built-in"
+        if direct:
+            yield from self._directly(title, folder, direct)
+
+    def _with_nccl_tests(self, title: str | None, folder: str, jobs: Sequence[Job]) -> Outputs:
         by_leader = {job.nodes[0].name: (job, self.command(job)) for job in jobs}
-        errands = [
-            Errand(
-                host,
-                self._nodes[host].target,
-                Script([Step(_STEP, command, job.deadline, merge_stderr=False)]),
-            )
-            for host, (job, command) in by_leader.items()
-        ]
+        errands = []
+        for host, (job, command) in by_leader.items():
+            way, target = self._way(job), self._nodes[host].target
+            self._announce(job, "nccl-tests, which every node has")
+            script = Script([Step(_STEP, command, job.deadline, merge_stderr=False)])
+            start_at = self._seats(job)[0].allocation.login if way == "srun" else target
+            errands.append(Errand(host, start_at, script))
         for answer in self._fleet.launch(title, folder, errands):
             job, command = by_leader[answer.label]
             reply = answer.transcript.replies.get(_STEP, Reply("", None))
-            yield job, JobOutput(command, reply, answer.transcript, answer.evidence)
+            output = JobOutput(command, reply, answer.transcript, answer.evidence)
+            yield job, self._unless_revoked(job, output)
+
+    def _directly(self, title: str | None, folder: str, jobs: Sequence[Job]) -> Outputs:
+        for job in jobs:
+            self._announce(job, f"the built-in benchmark, since {self._why_direct(job)}")
+        started = [DirectJob(job, self._targets(job), self._fleet.pool) for job in jobs]
+        for job, output in conduct(title, folder, started, self._fleet):
+            yield job, self._unless_revoked(job, replace(output, why=self._why_direct(job)))
+
+    def _unless_revoked(self, job: Job, output: JobOutput) -> JobOutput:
+        """A job that dies because Slurm took its nodes back says nothing about them."""
+        seat = self._targets(job)[0]
+        if output.reply.status == 0 or not isinstance(seat, Seat):
+            return output
+        if not (trouble := revocation(seat.allocation, self._fleet.pool)):
+            return output
+        transcript = replace(output.transcript, stderr="", trouble=trouble)
+        return replace(output, reply=Reply("", output.reply.status), transcript=transcript)
+
+    def _choice(self, benchmark: Nccl) -> Choice:
+        key = (benchmark.collective, benchmark.scope, benchmark.max_size)
+        if key not in self._choices:
+            self._choices[key] = Choice(benchmark, (n.subject for n in self._nodes.values()))
+        return self._choices[key]
+
+    def _way(self, job: Job) -> Way:
+        if (len(job.members) > 1) in self._unstarted and self._can_go_direct(job):
+            return "direct"
+        return self._choice(job.benchmark).way_of(job.nodes[0].name)
+
+    def _can_go_direct(self, job: Job) -> bool:
+        return self._choice(job.benchmark).can_go_direct(node.name for node in job.nodes)
+
+    def _why_direct(self, job: Job) -> str | None:
+        if job.nodes[0].settings.launcher != "auto":
+            return None
+        unstarted = self._unstarted.get(len(job.members) > 1)
+        lack = self._choice(job.benchmark).why_not_nccl_tests
+        return unstarted or lack or "fabverify_launcher asks for it on other nodes"
+
+    def _announce(self, job: Job, what: str) -> None:
+        line = self._fleet.redact(f"launcher: {self._way(job)}, with {what}")
+        if job.nodes[0].settings.launcher == "auto" and line not in self._said:
+            self._said.add(line)
+            self._fleet.progress.say(line)
+
+    def _targets(self, job: Job) -> list[Target]:
+        return [self._nodes[node.name].target for node in job.nodes]
+
+    def _seats(self, job: Job) -> list[Seat]:
+        """A preview takes no allocation, so it has a word for the job's number."""
+        return [
+            t if isinstance(t, Seat) else Seat.of(t, Allocation(t, "JOB"), t.name, by_step=False)
+            for t in self._targets(job)
+        ]

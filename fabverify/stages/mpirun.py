@@ -5,11 +5,11 @@ import shlex
 from collections.abc import Mapping
 from itertools import groupby
 
-from fabverify.facts.job_shell import after_prologue, as_job
+from fabverify.facts.job_shell import after_prologue
 from fabverify.facts.limits import rank_wrapper
 from fabverify.facts.probe import known, need
-from fabverify.remote.script import KILL_AFTER
 from fabverify.stages.job import Job, Member
+from fabverify.stages.nccl_tests import rank_command, rank_timeout
 
 
 def mpirun_command(job: Job, addresses: Mapping[str, str]) -> str:
@@ -17,7 +17,7 @@ def mpirun_command(job: Job, addresses: Mapping[str, str]) -> str:
     mpirun = known(first.facts.mpirun)
     if not (mpirun and mpirun.is_open_mpi):
         (alone,) = job.members
-        return rank_command(job, alone, alone.gpus)
+        return _rank(job, alone, alone.gpus)
     # An absolute path also tells Open MPI where its daemon is on the other nodes.
     words = [mpirun.path, "--allow-run-as-root", *first.settings.launcher_args]
     if "--bind-to" not in words and "-bind-to" not in words:
@@ -35,7 +35,7 @@ def _programs(job: Job, addresses: Mapping[str, str]) -> list[str]:
     def program(member: Member) -> tuple[int, str]:
         # Alone, one process drives all the GPUs, which works for a build without MPI too.
         gpus_each = member.gpus if len(job.members) == 1 else 1
-        return member.gpus // gpus_each, rank_command(job, member, gpus_each)
+        return member.gpus // gpus_each, _rank(job, member, gpus_each)
 
     def host(member: Member) -> str:
         # Under its own name, mpirun knows the first node for itself and does not log in to it.
@@ -43,30 +43,13 @@ def _programs(job: Job, addresses: Mapping[str, str]) -> list[str]:
             return need(member.node.facts.hostname)
         return member.node.settings.mpi_host or addresses[member.node.name]
 
-    # Each rank has a deadline of its own, in case mpirun's node dies.
-    rank_timeout = ["timeout", "-k", str(KILL_AFTER), f"{job.deadline + 2 * KILL_AFTER:g}"]
     words: list[str] = []
     for (processes, command), alike in groupby(job.members, program):
         slots = [f"{host(member)}:{processes}" for member in alike]
         words += [":", "-H", ",".join(slots), "-np", str(processes * len(slots))]
-        words += [*rank_timeout, "sh", "-c", command]
+        words += [*rank_timeout(job), "sh", "-c", command]
     return words[1:]
 
 
-def rank_command(job: Job, member: Member, gpus: int) -> str:
-    """One nccl-tests process, which drives so many GPUs."""
-    benchmark, node = job.benchmark, member.node
-    # Only flags that every version has: an unknown one makes nccl-tests exit 0 with no table.
-    flags = {
-        "-b": benchmark.min_size,
-        "-e": benchmark.max_size,
-        "-f": benchmark.step_factor,
-        "-g": gpus,
-        "-n": benchmark.iterations,
-        "-w": 5,
-        "-c": 1,
-    }
-    binary = need(node.facts.nccl_tests)[benchmark.collective]
-    arguments = [str(word) for flag in flags.items() for word in flag]
-    words = [*rank_wrapper(node.settings.root), binary, *arguments]
-    return as_job(node.settings, words, job.environment(member))
+def _rank(job: Job, member: Member, gpus: int) -> str:
+    return rank_command(job, member, gpus, rank_wrapper(member.node.settings.root))

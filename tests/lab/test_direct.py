@@ -1,0 +1,115 @@
+"""The built-in benchmark across real OpenSSH hosts that cannot log in to each other."""
+
+import signal
+import subprocess
+
+import pytest
+
+from tests.lab.lab import HOSTS, write
+from tests.lab.launchers import (
+    ENVIRONMENT,
+    HAS_PYTORCH,
+    finish,
+    install_pytorch,
+    inventory,
+    playbook,
+    run,
+    shrink,
+    start,
+)
+
+pytestmark = pytest.mark.lab
+
+DIRECT = {"fabverify_launcher": "direct"}
+
+
+@pytest.fixture
+def lab(lab):
+    install_pytorch(lab)
+    write(lab.folder / "authorized_keys", lab.controller_key)
+    for host in HOSTS[:4]:
+        shrink(lab, host)
+        lab.on_login(host, HAS_PYTORCH)
+    return lab
+
+
+def give_fault(lab, host, fault):
+    lab.on_login(host, f"{HAS_PYTORCH}export STAND_IN_FAULT={fault}")
+
+
+def test_hosts_that_have_only_pytorch_get_a_bandwidth_verdict(lab, tmp_path):
+    hosts = inventory(tmp_path, "gpu[001:004]", fabverify_nccl_tests_dir="/opt/nowhere")
+
+    done = run(lab, tmp_path, hosts, "-p", "nightly", "-t", "checks,cluster")
+
+    assert (done.code, done.problems) == (0, []), done.text
+    assert done.report["coverage"]["benchmarked"] == 4
+    verdicts = {(r["stage"], r["expected_from"]) for r in done.results("nccl.bandwidth", "pass")}
+    assert verdicts == {("all", "model")}
+    [program] = {m["program"] for m in done.report["measurements"]}
+    assert f"built-in benchmark, with NCCL 2.27.7 from {ENVIRONMENT}/lib/" in program
+    assert all(program in r["message"] for r in done.results("nccl.run"))
+    assert "since all_reduce_perf not found in /opt/nowhere on gpu[001-004]" in done.text
+
+
+def test_auto_prefers_nccl_tests_until_mpirun_cannot_log_in(lab, tmp_path):
+    hosts = inventory(tmp_path, "gpu[001:002]")
+
+    done = run(lab, tmp_path, hosts, *playbook(tmp_path, "node", "pair", "all"))
+
+    assert (done.code, done.problems) == (0, []), done.text
+    by_nccl_tests = [m["program"] == "nccl-tests" for m in done.report["measurements"]]
+    assert by_nccl_tests == [True, True, False, False]
+    assert done.text.count("since mpirun cannot log in to the other nodes") == 1
+    assert "Permission denied" in done.everything_written
+    assert not (done.folder / "evidence/all-all_reduce/round-1/built-in").exists()
+
+
+def test_a_socket_fallback_is_named(lab, tmp_path):
+    give_fault(lab, "gpu002", "socket")
+    hosts = inventory(tmp_path, "gpu[001:003]", **DIRECT, fabverify_python=ENVIRONMENT)
+
+    done = run(lab, tmp_path, hosts, *playbook(tmp_path, "pair"))
+
+    assert (done.code, done.accused) == (1, ["gpu002"]), done.text
+    assert done.hosts_with("nccl.transport", "fail") == ["gpu002"]
+    assert done.hosts_with("load.memlock", "pass") == HOSTS[:3]
+
+
+@pytest.mark.parametrize(
+    ("fault", "words"),
+    [
+        ("die", "gpu002: Test NCCL failure: rank 3 (GPU 1) was killed by signal 9"),
+        ("hang", "gpu002: Test NCCL failure: rank 3 (GPU 1) hung in ncclAllReduce"),
+    ],
+)
+def test_a_rank_that_dies_or_hangs_ends_the_job_and_is_named(lab, tmp_path, fault, words):
+    give_fault(lab, "gpu002", fault)
+    hosts = inventory(tmp_path, "gpu[001:003]", **DIRECT, fabverify_job_timeout=25)
+
+    done = run(lab, tmp_path, hosts, *playbook(tmp_path, "all"))
+
+    [failure] = done.problems
+    assert (done.code, failure["status"]) == (1, "fail"), done.text
+    assert words in failure["message"]
+    assert all(m["exit_status"] != 124 for m in done.report["measurements"])
+
+
+def test_ctrl_c_ends_the_ranks_and_keeps_their_log(lab, tmp_path):
+    give_fault(lab, "gpu002", "freeze")
+    hosts = inventory(tmp_path, "gpu[001:002]", **DIRECT)
+    process = start(lab, tmp_path, hosts, *playbook(tmp_path, "pair"))
+    lab.wait_until(lambda: "T" in states_of_processes(lab))
+
+    process.send_signal(signal.SIGINT)
+    done = finish(process, tmp_path)
+
+    assert done.code == 130
+    assert "NCCL INFO Using network IB" in done.everything_written
+
+
+def states_of_processes(lab):
+
+    return subprocess.run(
+        lab.inside("ps", "-u", "ops", "-o", "s="), capture_output=True, text=True
+    ).stdout

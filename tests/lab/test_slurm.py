@@ -1,0 +1,219 @@
+"""Whole runs through real Slurm, with SSH to the nodes refused."""
+
+import signal
+from contextlib import closing
+
+import pytest
+
+from tests.lab.conftest import unavailable
+from tests.lab.lab import write
+from tests.lab.launchers import (
+    HAS_PYTORCH,
+    finish,
+    install_pytorch,
+    inventory,
+    playbook,
+    run,
+    shrink,
+    start,
+)
+from tests.lab.slurm import CONF, GUARDED_PORT, HOME, LOGIN, NODES, SlurmLab, why_unavailable
+
+pytestmark = pytest.mark.lab
+
+THROUGH_SLURM = {"fabverify_connection": "slurm", "fabverify_slurm_login": LOGIN}
+ON_LOGIN = f"export SLURM_CONF={CONF}\n"
+BINARY = "/opt/nccl-tests/build/all_reduce_perf"
+
+# Takes pyxis's options, which this Slurm does not know, and notes each import.
+SRUN_WITH_PYXIS = f"""\
+#!/bin/sh
+for word; do
+  shift
+  case $word in
+    --container-name=*) name=${{word#*=}} ;;
+    --container-image=*) export IN_IMAGE=${{word#*=}} ;;
+    --nodelist=*) nodes=${{word#*=}}; set -- "$@" "$word" ;;
+    *) set -- "$@" "$word" ;;
+  esac
+done
+if [ "$name" ] && [ "$word" = true ]; then
+  [ "$nodes" = gpu003 ] && sleep 60
+  echo "import $name" >>{HOME}/pyxis/$nodes
+fi
+exec /usr/bin/srun "$@"
+"""
+
+
+@pytest.fixture(scope="module")
+def booted_slurm(booted_lab):
+    if reason := why_unavailable():
+        unavailable(reason)
+    with closing(SlurmLab(booted_lab)) as slurm:
+        yield slurm
+
+
+@pytest.fixture
+def slurm(lab, booted_slurm):
+    """After every test, however its run ended, no job of ours may be left."""
+    booted_slurm.reset()
+    lab.on_login(LOGIN, ON_LOGIN)
+    for node in NODES:
+        shrink(lab, node)
+        lab.on_login(node, "echo refused >&2; exit 1")
+    yield booted_slurm
+    assert not ours(booted_slurm)
+
+
+def ours(slurm, states="PENDING,RUNNING"):
+    return [name for name in slurm.jobs(states) if name.startswith("fabverify")]
+
+
+def skips(done):
+    return {
+        r["hosts"][0]: (r["skip_reason"], r["message"]) for r in done.results("ssh.connect", "skip")
+    }
+
+
+def test_a_staged_run_takes_the_idle_nodes_and_names_the_slow_one(lab, slurm, tmp_path):
+    slurm.occupy("gpu002")
+    slurm.command("scontrol", "update", "NodeName=gpu004", "State=DRAIN", "Reason=bad fan")
+    lab.behave("gpu003", "slow")
+    shrink(lab, "gpu006", gpus=1)  # so that nodes of one job differ in their ranks
+    members = {"gpu[001:005]": None, "gpu006": {"fabverify_gpu_count": 1}}
+    hosts = inventory(tmp_path, members, **THROUGH_SLURM)
+    stages = [{"scope": scope, "busbw": 300} for scope in ("node", "pair", "all")]
+
+    done = run(lab, tmp_path, hosts, *playbook(tmp_path, *stages))
+
+    assert (done.code, done.accused) == (1, ["gpu003"]), done.text
+    assert skips(done) == {
+        "gpu002": ("busy", "Slurm has it as mixed"),
+        "gpu004": ("blocked", "Slurm has it as drained: bad fan"),
+    }
+    assert done.report["coverage"] == {"nodes": 6, "benchmarked": 4, "required": 6}
+    whole = done.report["measurements"][-1]
+    assert (whole["hosts"], whole["ranks"]) == (["gpu001", "gpu005", "gpu006"], 5)
+    assert done.hosts_with("load.memlock", "pass") == ["gpu001", "gpu003", "gpu005", "gpu006"]
+    assert done.text.count("slurm: job") == 1
+    assert slurm.jobs() == ["training"]
+
+
+def test_busy_nodes_are_queued_for_in_batches(lab, slurm, tmp_path):
+    soon_free = slurm.occupy("gpu[003-005]")
+    settings = {"fabverify_slurm_wait": 100, "fabverify_slurm_batch": 2}
+    install_pytorch(lab)
+    lab.on_login(LOGIN, ON_LOGIN + HAS_PYTORCH)
+    hosts = inventory(
+        tmp_path, "gpu[001:005]", **THROUGH_SLURM, **settings, fabverify_launcher="direct"
+    )
+    process = start(lab, tmp_path, hosts, *playbook(tmp_path, "pair"))
+    assert any("slurm: waiting" in line for line in process.stdout)
+
+    slurm.command("scancel", soon_free)
+    done = finish(process, tmp_path)
+
+    assert (done.code, done.problems) == (0, []), done.text
+    first, second, last = (set(m["hosts"]) for m in done.report["measurements"])
+    assert first == {"gpu001", "gpu002"}
+    assert second | last >= {"gpu003", "gpu004", "gpu005"}
+    assert done.report["coverage"]["benchmarked"] == 5
+
+
+def test_a_wait_that_runs_out_leaves_skips_and_no_job(lab, slurm, tmp_path):
+    slurm.occupy("gpu[001-002]", name="my-own-work", user="ops")
+    hosts = inventory(tmp_path, "gpu[001:002]", **THROUGH_SLURM, fabverify_slurm_wait=2)
+
+    done = run(lab, tmp_path, hosts, *playbook(tmp_path, "pair"))
+
+    assert (done.code, sorted(skips(done))) == (3, NODES[:2]), done.text
+    assert slurm.jobs() == ["my-own-work"]
+
+
+def test_a_hung_job_is_stopped_at_its_deadline(lab, slurm, tmp_path):
+    lab.behave("gpu002", "hang")
+    hosts = inventory(tmp_path, "gpu[001:002]", **THROUGH_SLURM, fabverify_job_timeout=6)
+
+    done = run(lab, tmp_path, hosts, *playbook(tmp_path, "all"))
+
+    [failure] = done.problems
+    assert (done.code, failure["message"]) == (1, "hung before any result; stopped at 6 s")
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL, "scancel"])
+def test_however_a_run_is_stopped_no_job_is_left_and_no_node_blamed(lab, slurm, tmp_path, how):
+    lab.behave("gpu002", "hang")
+    settings = THROUGH_SLURM
+    if how == "scancel":  # this case also has the facts come over SSH
+        settings = {"fabverify_launcher": "srun", "fabverify_slurm_login": f"ops@{LOGIN}:22"}
+        for node in NODES:
+            lab.on_login(node, "")
+    hosts = inventory(tmp_path, "gpu[001:002]", **settings)
+    process = start(lab, tmp_path, hosts, *playbook(tmp_path, "all"))
+    lab.wait_until(lambda: sum(p.startswith(BINARY) for p in lab.processes_of_ops()) == 4)
+
+    if how == "scancel":
+        slurm.command("scancel", "--user=ops")
+    else:
+        process.send_signal(how)
+    done = finish(process, tmp_path)
+
+    assert done.code == {signal.SIGINT: 130, signal.SIGKILL: -9, "scancel": 3}[how], done.text
+    assert how != "scancel" or "Slurm ended the allocation" in done.text
+    if how == signal.SIGKILL:
+        lab.wait_until(lambda: not ours(slurm))
+
+
+def test_inside_an_allocation_it_uses_that_one_and_leaves_it(lab, slurm, tmp_path):
+    job = slurm.occupy("gpu[001-002]", name="mine")
+    env = {"SLURM_CONF": CONF, "SLURM_JOB_ID": job, "PATH": "/run/node/bin:/usr/bin:/bin"}
+    hosts = inventory(tmp_path, "gpu[001:003]", fabverify_connection="slurm")
+
+    done = run(lab, tmp_path, hosts, "-t", "limits", env=env)
+
+    assert done.hosts_with("limits.memlock", "pass") == NODES[:2], done.text
+    assert (done.code, list(skips(done))) == (3, ["gpu003"])
+    assert "Slurm granted only 2 of 3 nodes" in done.text
+    assert slurm.jobs() == ["mine"]
+
+
+def test_a_refusal_by_pam_slurm_adopt_names_the_setting(lab, slurm, tmp_path):
+    keys = "".join(f"[{node}]:{GUARDED_PORT} {lab.host_keys[node]}\n" for node in NODES)
+    write(lab.known_hosts, keys)
+
+    done = run(lab, tmp_path, inventory(tmp_path, "gpu[001:003]", ansible_port=GUARDED_PORT))
+
+    assert (done.code, done.hosts_with("ssh.connect", "error")) == (3, NODES[:3])
+    assert done.text.count("Set fabverify_connection: slurm") == 1, done.text
+
+
+def test_a_job_that_slurm_refuses_is_an_error_in_its_words(lab, slurm, tmp_path):
+    hosts = inventory(tmp_path, "gpu[001:002]", **THROUGH_SLURM, fabverify_slurm_reservation="nope")
+
+    done = run(lab, tmp_path, hosts)
+
+    assert done.code == 3
+    refusals = ["reservation is invalid" in r["message"] for r in done.results("ssh.connect")]
+    assert refusals == [True, True]
+
+
+def test_an_image_is_imported_once_under_a_deadline_of_its_own(lab, slurm, tmp_path):
+    write(slurm.folder / "pyxis/srun", SRUN_WITH_PYXIS, 0o755)
+    write(slurm.folder / "pyxis/enroot", f'#!/bin/sh\necho "$@" >>{HOME}/pyxis/$(uname -n)', 0o755)
+    (slurm.folder / "pyxis").chmod(0o777)
+    lab.on_login(LOGIN, f"{ON_LOGIN}PATH={HOME}/pyxis:$PATH")
+    settings = {
+        "fabverify_slurm_container_args": "--container-image=nccl.sqsh",
+        "fabverify_slurm_import_timeout": 4,
+        "fabverify_command_prefix": ["sh", "-c", '[ "$IN_IMAGE" ] && exec "$@"', "-"],
+    }
+    hosts = inventory(tmp_path, {"gpu001": None, "gpu003": None}, **THROUGH_SLURM, **settings)
+
+    done = run(lab, tmp_path, hosts, *playbook(tmp_path, "node"))
+
+    [error] = done.problems
+    assert (error["status"], error["hosts"]) == ("error", ["gpu003"]), done.text
+    assert "not imported: not done in 4 s" in error["message"]
+    assert done.hosts_with("nccl.bandwidth", "pass") == ["gpu001"]
+    imported, removed = (slurm.folder / "pyxis/gpu001").read_text().splitlines()
+    assert removed == f"remove --force pyxis_{imported.removeprefix('import ')}"
