@@ -52,6 +52,13 @@ def turns(plan: Plan, fleet: Fleet, ledger: Ledger) -> Generator[Plan, None, Non
             yield plan if is_whole else _part(plan, {node.name: None for node in nodes}, ())
 
 
+def logins_of(plan: Plan) -> Iterator[Target]:
+    """Whatever the controller may log in to."""
+    nodes = [node for play in plan.plays for node in play.nodes]
+    yield from (node.target for node in nodes if node.settings.connection == "ssh")
+    yield from {_login_of(node) for node in nodes if node.settings.slurm_login}
+
+
 def _shortfall(nodes: Sequence[Node], absent: Sequence[str]) -> Iterator[Result]:
     """Coverage counts benchmarks, so without this a run of checks could pass on one idle node."""
     checked = len(nodes) - len(set(absent))

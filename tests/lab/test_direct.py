@@ -37,10 +37,12 @@ def give_fault(lab, host, fault):
     lab.on_login(host, f"{HAS_PYTORCH}export STAND_IN_FAULT={fault}")
 
 
-def test_hosts_that_have_only_pytorch_get_a_bandwidth_verdict(lab, tmp_path):
-    hosts = inventory(tmp_path, "gpu[001:004]", fabverify_nccl_tests_dir="/opt/nowhere")
+def test_a_list_of_hosts_that_have_only_pytorch_gets_a_bandwidth_verdict(lab, tmp_path):
+    as_if_bare = "fabverify_nccl_tests_dir=/opt/nowhere fabverify_memlock=1MiB"
 
-    done = run(lab, tmp_path, hosts, "-p", "nightly", "-t", "checks,cluster")
+    done = run(
+        lab, tmp_path, "gpu[001-004]", "-e", as_if_bare, "-p", "nightly", "-t", "checks,cluster"
+    )
 
     assert (done.code, done.problems) == (0, []), done.text
     assert done.report["coverage"]["benchmarked"] == 4
@@ -85,13 +87,12 @@ def test_a_socket_fallback_is_named(lab, tmp_path):
 )
 def test_a_rank_that_dies_or_hangs_ends_the_job_and_is_named(lab, tmp_path, fault, words):
     give_fault(lab, "gpu002", fault)
-    hosts = inventory(tmp_path, "gpu[001:003]", **DIRECT, fabverify_job_timeout=25)
+    hosts = inventory(tmp_path, "gpu[001:002]", **DIRECT, fabverify_job_timeout=25)
 
     done = run(lab, tmp_path, hosts, *playbook(tmp_path, "all"))
 
-    [failure] = done.problems
-    assert (done.code, failure["status"]) == (1, "fail"), done.text
-    assert words in failure["message"]
+    assert (done.code, done.hosts_with("nccl.run", "fail")) == (1, HOSTS[:2]), done.text
+    assert all(words in failure["message"] for failure in done.problems)
     assert all(m["exit_status"] != 124 for m in done.report["measurements"])
 
 
