@@ -8,7 +8,7 @@ demo: $(INSTALLED)
 	@$(BIN)/fabverify demo
 
 test: $(INSTALLED)
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses=2
 
 bench: $(INSTALLED)
 	$(BIN)/python -m tests.bench.speed

@@ -61,11 +61,15 @@ def parse_space(reply: Reply) -> Mapping[str, Space]:
     }
 
 
-def rank_wrapper(root: str) -> list[str]:
+def rank_wrapper(
+    root: str,
+    rank: str = "${OMPI_COMM_WORLD_RANK:-0}",
+    local_rank: str = "${OMPI_COMM_WORLD_LOCAL_RANK:-0}",
+) -> list[str]:
     """Words to put before a rank's program, so that a node's first rank tells its own limit."""
     script = (
-        '[ "${OMPI_COMM_WORLD_LOCAL_RANK:-0}" != 0 ] || while read -r row; do case $row in '
-        f'*locked*) echo "{_RANK_TAG} ${{OMPI_COMM_WORLD_RANK:-0}} $row" >&2;; esac; '
+        f'[ "{local_rank}" != 0 ] || while read -r row; do case $row in '
+        f'*locked*) echo "{_RANK_TAG} {rank} $row" >&2;; esac; '
         'done <"$0/proc/self/limits"; exec "$@"'
     )
     return ["sh", "-c", script, root]

@@ -24,6 +24,7 @@ from fabverify.facts.nvlink import NVLINK_ERRORS, NVLINKS, TOPOLOGY, Counters
 from fabverify.facts.pci import ACS, PCI, PciDevice
 from fabverify.facts.ports import COUNTERS, MTUS, SIGNALS, Signal
 from fabverify.facts.probe import NEEDS_ROOT, Fact, MissingEvidenceError, Probe, Unknown, known
+from fabverify.facts.python import PYTHON, NoPython, Python
 from fabverify.facts.rdma import RDMA, RdmaDevice
 from fabverify.facts.roce import QOS, ROCE, Qos, RocePort
 from fabverify.facts.software import (
@@ -44,6 +45,7 @@ PROBES: tuple[Probe[Any], ...] = (
     *(CLOCK, HOSTNAME, SYSTEM, DAEMONS, MOUNTS, LOGIN_LIMITS, INTERFACES, PCI, ACS, KERNEL_LOG),
     *(RDMA, COUNTERS, MTUS, ROCE, QOS, SIGNALS),
     *(JOB_LIMITS, SPACE, NCCL_ENV, LIBRARIES, EFA_DOMAINS, NCCL_TESTS, NCCL_TESTS_SIZE, MPIRUN),
+    PYTHON,
     *(KERNEL_DRIVER, GPUS, NVLINKS, NVLINK_ERRORS, TOPOLOGY),
 )
 
@@ -79,6 +81,7 @@ class NodeFacts:
     nccl_tests: Mapping[str, str] | Unknown
     nccl_tests_size: int | Unknown | None
     mpirun: Mpirun | Unknown | None
+    python: Python | NoPython | Unknown
     kernel_driver: str | Unknown | None
     gpus: GpuReport | Unknown
     nvlinks: Mapping[str, tuple[float, ...]] | Unknown

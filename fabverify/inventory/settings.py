@@ -26,7 +26,7 @@ from fabverify.documents.values import origin_within
 from fabverify.documents.variables import Variables
 from fabverify.inventory.policy import Checks, CheckSettings, Waiver
 from fabverify.model.benchmarks import Fabric
-from fabverify.model.errors import Origin
+from fabverify.model.errors import InputError, Origin
 from fabverify.model.units import parse_size
 from fabverify.model.versions import VersionRange
 
@@ -65,6 +65,13 @@ def _host_name(name: str) -> str:
     return name
 
 
+def _login(text: str) -> str:
+    match = re.fullmatch(r"(?:\S+@)?\w[\w.-]*(?::(\d{1,5}))?", text, re.ASCII)
+    if not match or not 0 < int(match[1] or 22) < 65_536:
+        raise ValueError(f"{text!r} is not of the form [user@]host[:port]")
+    return text
+
+
 HostName = Annotated[Text, AfterValidator(_host_name)]
 Version = Annotated[VersionRange, BeforeValidator(lambda value: VersionRange(as_text(value)))]
 Devices = Annotated[Names, Field(max_length=256), AfterValidator(_without_repeats)]
@@ -96,7 +103,7 @@ class Settings(Schema):
     exclusive_fabric: bool = False
 
     # How benchmarks start
-    launcher: Annotated[Literal["auto", "mpirun"], Lowercase] = "auto"
+    launcher: Annotated[Literal["auto", "mpirun", "srun", "direct"], Lowercase] = "auto"
     launcher_args: Words = ()
     mpirun: Text | None = None
     mpi_host: HostName | None = None
@@ -105,6 +112,23 @@ class Settings(Schema):
     prologue: Lines = ""
     command_prefix: Words = ()
     job_timeout: Seconds = 300
+    python: Text | None = None
+
+    # Slurm
+    connection: Annotated[Literal["ssh", "slurm"], Lowercase] = "ssh"
+    slurm_login: Annotated[Text, AfterValidator(_login)] | None = None
+    slurm_node: HostName | None = None
+    slurm_job: Count | None = None
+    slurm_partition: Text | None = None
+    slurm_reservation: Text | None = None
+    slurm_account: Text | None = None
+    slurm_args: Words = ()
+    slurm_mpi: Text | None = None
+    slurm_time: Seconds = 3600
+    slurm_wait: Annotated[float, Field(ge=0, le=86_400)] = 0
+    slurm_batch: Annotated[Count, Field(ge=2)] = 4
+    slurm_container_args: Words = ()
+    slurm_import_timeout: Seconds = 900
 
     # The run
     soak_minutes: Annotated[float, Field(ge=0, le=10_080)] = 0
@@ -122,4 +146,10 @@ def read_settings(variables: Variables) -> Settings:
         return origin_within(variable.value, path[1:], variable.origin)
 
     values = {name: variables[name] for name in variables if name.startswith(PREFIX)}
-    return validate(Settings, values, locate)
+    settings = validate(Settings, values, locate)
+    if (settings.connection, settings.launcher) == ("slurm", "mpirun"):
+        cause = (
+            "mpirun needs SSH to the nodes; with fabverify_connection: slurm, use srun or direct"
+        )
+        raise InputError(locate(("fabverify_launcher",)), f"fabverify_launcher: {cause}")
+    return settings

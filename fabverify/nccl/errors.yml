@@ -16,6 +16,16 @@ prologue:
   remedy: Run the prologue by hand in a non-interactive shell on the node.
   blame: launch
 
+built-in-rank-died:
+  match: 'rank \d+ \(GPU \d+\) (was killed|was lost|ended with status)'
+  cause: a rank died
+  remedy: Look in that node's dmesg for the out-of-memory killer, a segfault or an Xid.
+
+built-in-rank-hung:
+  match: 'rank \d+ \(GPU \d+\) (hung|froze) in'
+  cause: a rank kept all the others waiting
+  remedy: Look in that node's dmesg for an Xid or a stuck driver. If it is only slow, raise fabverify_job_timeout.
+
 ssh-refused:
   match: 'Permission denied \([a-z,-]+\)|Too many authentication failures'
   cause: mpirun cannot log in to the other nodes

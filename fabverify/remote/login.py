@@ -16,6 +16,7 @@ from fabverify.remote.agent import agent_keys
 from fabverify.remote.certificates import certified_key, why_not_current
 from fabverify.remote.keys import KeyFile, key_file, public_blob
 from fabverify.remote.session import UnreachableError
+from fabverify.remote.slurm_guard import slurm_refusal
 
 DEFAULT_KEY_FILES = tuple(
     f"~/.ssh/id_{kind}" for kind in ("ed25519", "ecdsa", "rsa", "ed25519_sk", "ecdsa_sk")
@@ -66,7 +67,7 @@ class Login:
         if attempts.is_waiting:
             attempts.make(partial(transport.auth_none, self.user))  # the refusal lists the methods
         if not transport.is_authenticated():
-            raise self._refusal(attempts)
+            raise slurm_refusal(attempts.banner) or self._refusal(attempts)
 
     def _files(self) -> list[KeyFile]:
         names = self.key_files or [f for f in DEFAULT_KEY_FILES if user_path(f).exists()]

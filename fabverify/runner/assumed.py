@@ -7,6 +7,7 @@ from typing import get_args
 from fabverify.checks.check import Subject
 from fabverify.checks.expectations import expectations_of
 from fabverify.facts.node import NodeFacts, parse_facts
+from fabverify.facts.python import Python
 from fabverify.facts.rdma import Port, RdmaDevice
 from fabverify.facts.software import Mpirun
 from fabverify.hardware.platforms import platforms
@@ -44,4 +45,5 @@ def _facts(node: Node) -> NodeFacts:
             collective: f"{folder}{collective}_perf" for collective in get_args(Collective)
         },
         mpirun=Mpirun(settings.mpirun or "mpirun", "mpirun (Open MPI) 4.1"),
+        python=Python(settings.python or "python3", "libnccl.so.2", "2"),
     )

@@ -44,7 +44,10 @@ def preview(options: RunOptions, progress: Progress) -> list[str]:
 
 
 def _of_play(play: PlannedPlay, fleet: Fleet, ledger: Ledger) -> Iterator[tuple[str, float]]:
-    nodes = survey(play.nodes, "facts", fleet, ledger)
+    # To ask a node through Slurm would take an allocation.
+    nodes = survey(
+        [n for n in play.nodes if n.settings.connection == "ssh"], "facts", fleet, ledger
+    )
     waves = -(-len(play.nodes) // fleet.pool.forks)
     yield f"Facts of {fold(node.name for node in play.nodes)}", _SECONDS_TO_SURVEY * waves
     if silent := [node for node in play.nodes if node.name not in nodes]:

@@ -23,6 +23,7 @@ from fabverify.runner.retest import Retest
 from fabverify.runner.rounds import stage_runs
 from fabverify.runner.signals import Interrupted, OutOfTime, Signals
 from fabverify.runner.survey import Surveyed, survey
+from fabverify.runner.turns import logins_of, turns
 from fabverify.stages.stage import Stage
 
 _UNFINISHED = Stop("it is still running, or it was killed")
@@ -63,9 +64,15 @@ def run(options: RunOptions, progress: Progress) -> tuple[RunRecord, Path]:
 
 
 def _play(plan: Plan, fleet: Fleet, ledger: Ledger) -> None:
-    targets = (node.target for play in plan.plays for node in play.nodes)
-    for notice in (*plan.notices, *prepare_logins(targets)):
+    for notice in (*plan.notices, *prepare_logins(logins_of(plan))):
         fleet.progress.say(f"note: {notice}")
+    with closing(turns(plan, fleet, ledger)) as parts:
+        for part in parts:
+            ledger.tasks_done = 0
+            _play_turn(part, fleet, ledger)
+
+
+def _play_turn(plan: Plan, fleet: Fleet, ledger: Ledger) -> None:
     surveyed: tuple[Node, ...] = ()
     nodes: dict[str, Surveyed] = {}
     for number, play in enumerate(plan.plays, 1):

@@ -1,5 +1,6 @@
 """Why a node cannot take part in a benchmark."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
@@ -67,9 +68,8 @@ def lost_in_run(trouble: Trouble) -> Finding:
 
 
 def may_be_ours(excuse: Finding) -> bool:
-    return excuse.skip_reason == "busy" and excuse.message.endswith(
-        ("_perf", "_perf_mpi", "ib_write_bw")
-    )
+    is_ours = re.search(r"(_perf|_perf_mpi|ib_write_bw|python[\d.]*)$", excuse.message)
+    return excuse.skip_reason == "busy" and is_ours is not None
 
 
 def short_of_gpus(node: Subject) -> Finding | None:

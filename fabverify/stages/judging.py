@@ -48,6 +48,8 @@ def judge_job(
     if stage.over == "nvlink" and correctness.status == "pass" and _left_nvlink_idle(job, run):
         correctness = _NOT_OVER_NVLINK  # one tray's fault sends the whole job over the network
     has_run = correctness.status in ("pass", "warn")
+    if has_run:
+        correctness = replace(correctness, message=correctness.message + output.credit)
     has_sharp = any("sharp" in log.features for log in run.logs.values())
     yardstick = Yardstick(job, replace(setting, has_sharp=has_sharp))
     expected = tuple(_expected(yardstick, run.rows))
