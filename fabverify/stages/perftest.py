@@ -35,6 +35,8 @@ until said=$("$@" 2>&1); do
   printf '%s\\n' "$said"; exit 1
 done
 printf '%s\\n' "$said\""""
+# Unless its output is flushed, a server that is stopped does not tell whether its client came.
+_SERVER = 'command -v stdbuf >/dev/null && exec stdbuf -oL "$@"; exec "$@"'
 _PATH = "Check the NIC's PCIe width, its cable and error counters, and its switch port."
 # What perftest says, the most telling first.
 _FAILURES: tuple[tuple[str, Status, str, str], ...] = (
@@ -42,16 +44,20 @@ _FAILURES: tuple[tuple[str, Status, str, str], ...] = (
     ("Unable to find the Infiniband", "fail", "cannot open the NIC", "Check `ibv_devinfo`."),
     ("Did not detect devices", "fail", "cannot open the NIC", "Check `ibv_devinfo`."),
     ("state is Down", "fail", "the port is down", "Reseat or replace the cable."),
+    ("state is Init", "fail", "the port is not active", "Check the subnet manager."),
+    ("state is Armed", "fail", "the port is not active", "Check the subnet manager."),
+    ("Incompatibility issue with GID", "fail", "their GIDs differ in kind", "Check the GID index."),
     ("Failed to modify QP", "fail", "no route between the NICs", "Check GIDs, subnets and rails."),
     ("Completion with error", "fail", "packets do not arrive", _PATH),
     ("Couldn't listen", "error", "its TCP port is taken", "End the other perftest server."),
-    (
-        "Couldn't connect to",
-        "error",
-        "the client cannot reach the server over TCP",
-        f"Open TCP ports {_FIRST_PORT}-{_FIRST_PORT + 63} to it, or set fabverify_mpi_host.",
-    ),
 )
+_NO_TCP = Finding(
+    "error",
+    "the client cannot reach the server over TCP",
+    f"Open TCP ports {_FIRST_PORT}-{_FIRST_PORT + 63} to it, or set fabverify_mpi_host.",
+)
+_WAITING = "Waiting for client to connect..."
+_SILENCE = Reply("", None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,20 +91,21 @@ class RailTest:
         deadline = benchmark.timeout or benchmark.seconds + _SECONDS_TO_START
         steps = []
         for name, program in programs.items():
-            words = [*program, *_nic_flags(end)]
+            words = [*program, *["--ipv6-addr"] * (":" in self.server.address), *_nic_flags(end)]
             if end is self.client:
                 words = ["sh", "-c", _CLIENT, "-", *words, self.server.address]
+            else:
+                words = ["sh", "-c", _SERVER, "-", *words]
             command = as_job(end.node.settings, words, only_gpu(end.rail))
             steps.append(Step(name, f"exec 2>&1; {command}", deadline, merge_stderr=False))
         return Script(steps)
 
     def judge(self, server: Transcript, client: Transcript, evidence: str, crosses: bool) -> Trial:
-        outputs = {name: reply.output for name, reply in client.replies.items()}
-        gbps = bandwidth_in(outputs.get("bandwidth", ""))
-        microseconds = latency_in(outputs.get("latency", ""))
-        has_ended_well = all(reply.status == 0 for reply in client.replies.values())
-        if gbps is None or microseconds is None or not has_ended_well:
-            failure = self._failure(server, client)
+        gbps = bandwidth_in(_output_if_done(client, "bandwidth"))
+        microseconds = latency_in(_output_if_done(client, "latency"))
+        if gbps is None or microseconds is None:
+            # After a failure the two ends are out of step, so later errors mean nothing.
+            failure = self._failure(server, client, "bandwidth" if gbps is None else "latency")
             return Trial(self.lineup, failure, {}, RUN_FAILED, evidence, latency=RUN_FAILED)
         bandwidth = self._bandwidth(gbps)
         margin = None if self.benchmark.min_gbps else PEER_MARGIN
@@ -106,19 +113,26 @@ class RailTest:
         run = Finding("pass", "finished")
         return Trial(self.lineup, run, {}, bandwidth, evidence, figure, self._latency(microseconds))
 
-    def _failure(self, server: Transcript, client: Transcript) -> Finding:
+    def _failure(self, server: Transcript, client: Transcript, step: str) -> Finding:
         ends = {self.server.node.name: server, self.client.node.name: client}
         for host, transcript in ends.items():
             if trouble := transcript.trouble:
                 return Finding("error", f"lost {host}: {trouble.message}", trouble.remedy)
+        replies = {host: each.replies.get(step, _SILENCE) for host, each in ends.items()}
         for words, status, cause, remedy in _FAILURES:
-            for host, transcript in ends.items():
-                if any(words in reply.output for reply in transcript.replies.values()):
+            for host, reply in replies.items():
+                if words in reply.output:
                     return Finding(status, f"{cause} ({host}: {words})", remedy)
-        reply = next((r for r in client.replies.values() if r.status), Reply("", 0))
-        if reply.timed_out:
+        served, asked = replies.values()
+        has_server_quit = bool(served.status) and not served.timed_out
+        is_refused = "Couldn't connect to" in asked.output
+        # A firewall that drops packets leaves the client waiting too, with nothing to say.
+        is_dropped = asked.timed_out and served.output.rstrip("*\n ").endswith(_WAITING)
+        if (is_refused or is_dropped) and not has_server_quit:
+            return _NO_TCP
+        if asked.timed_out:
             return Finding("fail", "hung, and was stopped at its deadline", _PATH)
-        said = excerpt(reply.output.strip()[-200:]) or "no result"
+        said = excerpt((served if is_refused else asked).output.strip()[-200:]) or "no result"
         remedy = "Run the commands from the evidence by hand, with one perftest version on both."
         return Finding("error", f"perftest gave no figure: {said}", remedy)
 
@@ -146,6 +160,11 @@ class RailTest:
         finding = Finding("pass", message, None, None, microseconds, None, most, "us", source)
         remedy = "Check that the NIC is cabled to its own rail's leaf, and the CPU's power saving."
         return finding if microseconds <= most else replace(finding, status="fail", remedy=remedy)
+
+
+def _output_if_done(transcript: Transcript, step: str) -> str:
+    reply = transcript.replies.get(step, _SILENCE)
+    return reply.output if reply.status == 0 else ""
 
 
 def _gpu_flags(end: End) -> list[str]:

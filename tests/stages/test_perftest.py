@@ -80,6 +80,28 @@ def test_a_server_that_died_explains_its_client():
     assert run.message == "the port is down (n00: state is Down)"
 
 
+HUNG, WAITING = Reply("", 124), "\n*****\n* Waiting for client to connect... *\n*****\n"
+REFUSED = Reply(captured("write_bw-noserver.stderr"), 1)
+
+
+@pytest.mark.parametrize(
+    ("server", "client", "status", "words"),
+    [
+        (Reply(WAITING + BANDWIDTH[:300], 139), HUNG, "fail", "hung"),
+        (Reply(WAITING + BANDWIDTH[:300], 124), HUNG, "fail", "hung"),
+        (Reply(WAITING, 124), HUNG, "error", "cannot reach the server"),
+        (Reply(WAITING, 124), Reply("libcuda.so.1: cannot open", 1), "error", "libcuda"),
+        (Reply("libcuda.so.1: cannot open", 127), REFUSED, "error", "libcuda"),
+        (Reply(" Port number 1 state is Init", 1), REFUSED, "fail", "not active"),
+    ],
+)
+def test_the_first_step_that_fails_is_the_one_to_judge(server, client, status, words):
+    """By the latency step the two ends no longer meet."""
+    ends = ({"bandwidth": server, "latency": HUNG}, {"bandwidth": client, "latency": REFUSED})
+    run = rail_test().judge(*map(Transcript, ends), "", False).run
+    assert (run.status, words in run.message) == (status, True)
+
+
 def test_gpu_memory_is_used_only_when_both_ends_can():
     def commands(*builds):
         test = rail_test(builds)
