@@ -1,23 +1,17 @@
 """Runs groups of hosts whole. One that fails is halved until the fault is cornered, and then runs
-again without it.
-
-A fault may show only in a large job. So when both halves pass, each is made up to the size that
-failed with hosts that are known to be good. If both still pass, it is the boundary that is named.
-"""
+again without it."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise, zip_longest
 
+from fabverify.diagnosis.halving import Halving
 from fabverify.diagnosis.layout import Layout
 from fabverify.diagnosis.samples import as_noise
 from fabverify.diagnosis.trials import Group, Lineup, Ruling, Trial
-from fabverify.diagnosis.uplinks import uplinks_of
-from fabverify.model.hostlist import fold
-from fabverify.model.text import counted
 
-# When not even a quarter of the hosts pass together, the cause is shared.
-_HALVINGS_WITHOUT_A_PASS = 2
+_HAS_LEFT = "it then became busy or was lost, before the cause was found"
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,159 +20,90 @@ class GroupSearch:
     layout: Layout = field(default_factory=Layout)
 
     def next_round(self, free: Sequence[str], trials: Sequence[Trial]) -> list[Lineup]:
-        return [lineup for inquiry in self._inquiries(free, trials) for lineup in inquiry.lineups()]
+        available, lineups = set(free), []
+        for name, attempts in self._attempts(trials).items():
+            members = tuple(host for host in self.groups[name] if host in available)
+            lineups += _next_lineups(members, attempts)
+        return lineups
 
     def rulings(self, free: Sequence[str], trials: Sequence[Trial]) -> list[Ruling]:
-        return [ruling for inquiry in self._inquiries(free, trials) for ruling in inquiry.rulings]
+        attempts = self._attempts(trials)
+        return [ruling for name in attempts for ruling in _rulings(name, attempts[name])]
 
-    def _inquiries(self, free: Sequence[str], trials: Sequence[Trial]) -> Iterator["_Inquiry"]:
+    def _attempts(self, trials: Sequence[Trial]) -> dict[str, list["_Attempt"]]:
         name_of = {host: name for name, hosts in self.groups.items() for host in hosts}
         of_group: defaultdict[str, list[Trial]] = defaultdict(list)
         for trial in trials:
             of_group[name_of[trial.hosts[0]]].append(trial)
-        available = set(free)
-        for name, hosts in self.groups.items():
-            members = tuple(host for host in hosts if host in available)
-            yield _Inquiry(name, members, of_group[name], self.layout)
+        return {name: list(_split(of_group[name], self.layout)) for name in self.groups}
 
 
-@dataclass(frozen=True, slots=True)
-class _Wanted:
-    suspects: Group
-    size: int  # if more than their number, good hosts make up the rest
-    proven_in: int = 0  # and must have passed in a job larger than this
+class _Attempt:
+    """A job on all that was left of a group, and the search that followed if it failed."""
+
+    def __init__(self, trials: Sequence[Trial], earlier: Sequence[Trial], layout: Layout) -> None:
+        self.whole, *later = trials
+        self._repeat = next((trial for trial in later if trial.lineup.is_whole), None)
+        self._parts = [trial for trial in later if not trial.lineup.is_whole]
+        self.has_failed = self.whole.launched and not self.whole.is_sound
+        self.culprits = [Ruling("guilty", (host,), self.whole) for host in self.whole.fallen_back]
+        self.halving = None
+        if self.has_failed and not self.culprits:
+            self.halving = Halving(self.whole, self._parts, earlier, layout)
+            self.culprits = self.halving.culprits
+
+    @property
+    def is_finished(self) -> bool:
+        return not self.halving or self.halving.is_finished
+
+    @property
+    def may_be_chance(self) -> bool:
+        return bool(self.halving and self.halving.boundaries and not self._repeat)
+
+    def ruling(self, name: str) -> Ruling:
+        """On its hosts together, for when no culprit accounts for the result."""
+        whole, hosts, repeat = self.whole, self.whole.hosts, self._repeat
+        if not self.has_failed:
+            return Ruling("cleared", hosts, whole, group=name)
+        if repeat and repeat.is_sound and whole.is_slow:
+            return Ruling("cleared", hosts, as_noise(whole, repeat), group=name)
+        if repeat and repeat.is_sound:
+            return Ruling("undecided", hosts, whole, "it did not recur", name)
+        if self.halving and self.halving.boundaries:
+            link = " and ".join(self.halving.boundaries)
+            return Ruling("undecided", hosts, whole, "each side passes alone", name, link)
+        do_parts_fail = any(trial.launched and not trial.is_sound for trial in self._parts)
+        return Ruling("undecided", hosts, whole, "so do its parts" * do_parts_fail, name)
 
 
-class _Inquiry:
-    """Retraces the search of one group, as far as its trials go."""
-
-    def __init__(self, name: str, members: Group, trials: Sequence[Trial], layout: Layout) -> None:
-        self.rulings: list[Ruling] = []
-        self._name = name
-        self._members = members
-        self._layout = layout
-        self._trials = trials
-        self._wanted: list[_Wanted] = []
-        self._boundaries: list[str] = []
-        self._by_lineup: defaultdict[tuple[Group, bool], list[Trial]] = defaultdict(list)
-        self._passed_in: dict[str, int] = {}  # the size of each host's largest sound job
-        for trial in trials:
-            about = trial.lineup.about
-            self._by_lineup[about or trial.hosts, bool(about)].append(trial)
-            for host in trial.hosts if trial.is_sound else ():
-                self._passed_in[host] = max(self._passed_in.get(host, 0), len(trial.hosts))
-        self._trace(members)
-
-    def lineups(self) -> Iterator[Lineup]:
-        taken = {host for wanted in self._wanted for host in wanted.suspects}
-        for wanted in self._wanted:
-            suspects, lacking = wanted.suspects, wanted.size - len(wanted.suspects)
-            if not lacking:
-                yield Lineup(suspects)
-            elif spares := [h for h in self._spares(wanted.proven_in) if h not in taken][:lacking]:
-                taken.update(spares)
-                yield Lineup((*spares, *suspects), about=suspects)
-
-    def _spares(self, proven_in: int) -> Iterator[str]:
-        return (host for host in self._members if self._passed_in.get(host, 0) > proven_in)
-
-    def _trace(self, members: Group) -> None:
-        """Sets culprits aside until the rest pass, or nothing more can be told."""
-        whole = None
-        while len(members) > 1:
-            if not (tries := self._by_lineup.get((members, False))):
-                self._wanted.append(_Wanted(members, len(members)))
-                break
-            whole, self._boundaries = tries[0], []
-            if whole.is_sound or not whole.launched:
-                self.rulings.append(Ruling("cleared", members, whole, group=self._name))
-                return
-            known = len(self.rulings)
-            if fallen_back := whole.fallen_back:
-                self.rulings += [Ruling("guilty", (host,), whole) for host in fallen_back]
-            else:
-                self._narrow(members, whole, depth=0)
-            culprits = {host for ruling in self.rulings[known:] for host in ruling.hosts}
-            if self._wanted or not culprits:
-                self.rulings.append(self._inconclusive(members, tries))
-                return
-            members = tuple(host for host in members if host not in culprits)
-        # The time ran out or a host was lost. A failure that was seen before that still stands.
-        if self._trials and not whole and not (first := self._trials[0]).is_sound:
-            self.rulings.append(Ruling("undecided", first.hosts, first, group=self._name))
-
-    def _inconclusive(self, members: Group, tries: Sequence[Trial]) -> Ruling:
-        failed, repeat = tries[0], tries[-1]
-        if self._boundaries and not self._wanted and len(tries) == 1:
-            self._wanted.append(_Wanted(members, len(members)))  # it may have been chance
-        if repeat.is_sound and failed.is_slow:
-            return Ruling("cleared", members, as_noise(failed, repeat), group=self._name)
-        if repeat.is_sound:
-            return Ruling("undecided", members, failed, "it did not recur", self._name)
-        if self._boundaries:
-            link = " and ".join(self._boundaries)
-            return Ruling("undecided", members, failed, "each side passes alone", self._name, link)
-        note = "so do its parts" if len(self._trials) > len(tries) else ""
-        return Ruling("undecided", members, failed, note, self._name)
-
-    def _narrow(self, suspects: Group, failure: Trial, depth: int) -> None:
-        if depth >= _HALVINGS_WITHOUT_A_PASS and not self._passed_in:
-            return
-        halves = _halves(suspects, self._layout)
-        if min(map(len, halves)) < 2:
-            self._narrow_at_size(suspects, failure, proven_in=1)
-        elif (failed := self._failing(halves, size=None)) is None:
-            return
-        elif failed:
-            for half, trial in failed:
-                self._narrow(half, trial, depth + 1)
-        elif not self._narrow_at_size(suspects, failure, proven_in=max(map(len, halves))):
-            self._boundaries.append(_between(halves))
-
-    def _narrow_at_size(self, suspects: Group, failure: Trial, proven_in: int) -> bool:
-        """Returns whether there were good hosts to try it with."""
-        if set(suspects).issuperset(self._spares(proven_in)):
-            return False
-        size = len(failure.hosts)
-        while len(suspects) > 1:
-            halves = _halves(suspects, self._layout)
-            if (failed := self._failing(halves, size, proven_in)) is None:
-                return True
-            if not failed:
-                self._boundaries.append(_between(halves))
-                return True
-            if len(failed) == 2:
-                self._blame_what_they_share(suspects, failure)
-                return True
-            ((suspects, failure),) = failed
-        note = f"in a job of {counted(len(failure.hosts), 'node')}, the others of which pass"
-        self.rulings.append(Ruling("guilty", suspects, failure, note))
-        return True
-
-    def _blame_what_they_share(self, suspects: Group, failure: Trial) -> None:
-        group = self._layout.group_of(suspects[0])
-        if group and self._layout.grouped(self._members)[group] == suspects:
-            note = "its hosts pass together, and fail with any others"
-            self.rulings.append(Ruling("guilty", suspects, failure, note, group, uplinks_of(group)))
-
-    def _failing(
-        self, halves: Sequence[Group], size: int | None, proven_in: int = 0
-    ) -> list[tuple[Group, Trial]] | None:
-        """None while either half has yet to run."""
-        tries = {half: self._by_lineup.get((half, size is not None)) for half in halves}
-        untried = [half for half in halves if not tries[half]]
-        self._wanted += [_Wanted(half, size or len(half), proven_in) for half in untried]
-        failed = [(half, found[0]) for half, found in tries.items() if found]
-        return None if untried else [(half, t) for half, t in failed if not t.is_sound]
+def _split(trials: Sequence[Trial], layout: Layout) -> Iterator[_Attempt]:
+    starts: dict[Group, int] = {}
+    for index, trial in enumerate(trials):
+        if trial.lineup.is_whole:
+            starts.setdefault(trial.hosts, index)
+    for start, end in pairwise([*starts.values(), len(trials)]):
+        yield _Attempt(trials[start:end], trials[:start], layout)
 
 
-def _halves(hosts: Group, layout: Layout) -> tuple[Group, Group]:
-    """Cut between groups where there are several, so that a boundary means something."""
-    groups = list(map(layout.group_of, hosts))
-    cuts = [index for index in range(1, len(hosts)) if groups[index - 1] != groups[index]]
-    cut = min(cuts, key=lambda index: abs(2 * index - len(hosts)), default=len(hosts) // 2)
-    return hosts[:cut], hosts[cut:]
+def _next_lineups(free: Group, attempts: Sequence[_Attempt]) -> list[Lineup]:
+    if last := attempts[-1] if attempts else None:
+        if last.halving and (lineups := list(last.halving.lineups(set(free)))):
+            return lineups
+        if last.is_finished and not last.culprits and not last.may_be_chance:
+            return []
+    set_aside = {host for each in attempts for ruling in each.culprits for host in ruling.hosts}
+    rest = tuple(host for host in free if host not in set_aside)
+    is_stuck = last and rest == last.whole.hosts and not last.may_be_chance
+    return [Lineup(rest, is_whole=True)] if len(rest) > 1 and not is_stuck else []
 
 
-def _between(halves: Sequence[Group]) -> str:
-    return f"the path between {' and '.join(map(fold, halves))}"
+def _rulings(name: str, attempts: Sequence[_Attempt]) -> Iterator[Ruling]:
+    for attempt, following in zip_longest(attempts, attempts[1:]):
+        yield from attempt.culprits
+        if not following and not (attempt.culprits and attempt.is_finished):
+            yield attempt.ruling(name)
+        elif following and not attempt.culprits:
+            # The job did fail, even if it passes without the hosts that have left.
+            stayed = set(following.whole.hosts)
+            left = (host for host in attempt.whole.hosts if host not in stayed)
+            yield from (Ruling("undecided", (host,), attempt.whole, _HAS_LEFT) for host in left)

@@ -34,12 +34,17 @@ class Casebook:
         for trial in self.trials:
             for host in trial.hosts:
                 self._by_host[host].append(trial)
+            if trial.is_excused:
+                continue
             if trial.is_sound:
                 self.good.update(trial.hosts)
                 if layout.crosses(trial.hosts):
                     self._open_groups.update(map(layout.group_of, trial.hosts))
             elif all(host in prior.vouched for host in trial.hosts):
                 doubted.update(trial.hosts)
+        # A slow test that was excused accuses nobody, but neither does it undo a failure.
+        self.only_excused = {h for h in self._by_host.keys() - self.good if not self._failures(h)}
+        self.good |= self.only_excused
         self.reliable = self.good | (set(prior.vouched) - doubted)
 
     def of(self, host: str) -> list[Trial]:
@@ -51,11 +56,17 @@ class Casebook:
     def partners(self, host: str) -> set[str]:
         return {other for trial in self.of(host) for other in trial.hosts} - {host}
 
+    def _failures(self, host: str) -> list[Trial]:
+        return [trial for trial in self.of(host) if not trial.is_sound]
+
+    def _failed_with(self, host: str) -> set[str]:
+        return {_partner(host, trial) for trial in self._failures(host)}
+
     def witnesses(self, host: str) -> set[str]:
         """Its reliable partners, leaving out any behind an uplink that might be the real fault."""
         return {
             other
-            for other in self.partners(host) & self.reliable
+            for other in self._failed_with(host) & self.reliable
             if not self._layout.crosses((host, other))
             or self._open_groups.issuperset(map(self._layout.group_of, (host, other)))
         }
@@ -79,21 +90,22 @@ class Casebook:
             return self._on_good_host(host)
 
         def is_at_fault(other: str) -> bool:
-            return self.is_convicted(other) or other in self._prior.unwell
+            is_known = other in self._prior.accused and other not in self.good
+            return is_known or self.is_convicted(other) or other in self._prior.unwell
 
         def weight(trial: Trial) -> tuple[bool, ...]:
             has_fit_partner = not is_at_fault(_partner(host, trial))
             is_near = not self._layout.crosses(trial.hosts)
             return host in trial.fallen_back, trial.launched, has_fit_partner, is_near
 
-        telling = max(reversed(self.of(host)), key=weight)
+        telling = max(reversed(self._failures(host)), key=weight)
         if self.is_convicted(host):
             witnesses = self.witnesses(host)
             note = f"with {_partner(host, telling)}"
             if len(witnesses) > 1:
                 note = f"fails with {fold(witnesses)}, which pass with others"
             return Ruling("guilty", (host,), telling, note)
-        if host not in self._prior.unwell and all(map(is_at_fault, self.partners(host))):
+        if not is_at_fault(host) and all(map(is_at_fault, self._failed_with(host))):
             return Ruling("victim", (host,), telling)
         return _undecided(host, telling)
 

@@ -1,8 +1,10 @@
 """Where the nodes stand in the fabric, as far as that is known."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
+
+UNGROUPED = "ungrouped"  # where some hosts have a group, that of the others
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +23,10 @@ class Layout:
 
     def crosses(self, hosts: Iterable[str]) -> bool:
         return len(set(map(self.group_of, hosts))) > 1
+
+    def may_cross(self, hosts: Collection[str]) -> bool:
+        """Also where it is not known whether they share a leaf."""
+        return self.crosses(hosts) or any(self.group_of(host) in ("", UNGROUPED) for host in hosts)
 
     def grouped(self, hosts: Iterable[str]) -> dict[str, tuple[str, ...]]:
         members: defaultdict[str, list[str]] = defaultdict(list)

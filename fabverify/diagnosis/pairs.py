@@ -57,12 +57,14 @@ class _Round:
         self._groups = layout.grouped(hosts)
         self._reliable = [host for host in hosts if host in cases.reliable]
         self._reliable_in = layout.grouped(self._reliable)
+        self._spare = list(self._reliable)  # kept to those still free, which keeps a look short
         self._blind = _BLIND_PARTNERS if len(hosts) < _SCALE else _BLIND_PARTNERS_AT_SCALE
 
     def pairs(self, subjects: Sequence[str], accused: Container[str]) -> Iterator[Group]:
         cases = self._cases
         yield from self._repeats()
-        suspects = [h for h in subjects if h not in cases.good and not cases.is_convicted(h)]
+        cleared = cases.good - cases.only_excused
+        suspects = [h for h in subjects if h not in cleared and not cases.is_convicted(h)]
         yield from self._retests([host for host in suspects if host in accused])
         untested = [host for host in suspects if host in self._free and not cases.of(host)]
         newcomers = set(untested) if len(subjects) == len(self._hosts) else set()
@@ -94,7 +96,8 @@ class _Round:
                     yield self._take(partner, host)
 
     def _near_witness(self, host: str) -> str | None:
-        return self._nearest(host, self._reliable_in.get(self._layout.group_of(host), ()))
+        near = self._reliable_in.get(self._layout.group_of(host), ())
+        return self._nearest(host, self._spare if len(self._groups) == 1 else near)
 
     def _near_suspect(self, host: str) -> str | None:
         return self._blind_partner(host, self._groups[self._layout.group_of(host)])
@@ -105,6 +108,8 @@ class _Round:
         members, witnesses = self._groups[group], self._reliable_in.get(group, ())
         if any(witness not in tried for witness in witnesses):
             return None
+        if any(trial.is_excused for trial in self._cases.of(host)):
+            return None  # more tests on uplinks that live jobs share would tell no more
         if not tried - {host} and any(not self._cases.of(m) for m in members if m != host):
             return None  # the odd one out waits for the first round to find it a partner
         candidates = members if self._layout.is_confined else self._hosts
@@ -113,7 +118,7 @@ class _Round:
         if self._layout.is_confined:
             return anyone
         if self._reliable:
-            return self._nearest(host, self._reliable)
+            return self._nearest(host, self._spare)
         return self._blind_partner(host, candidates) or anyone
 
     def _blind_partner(self, host: str, candidates: Sequence[str]) -> str | None:
@@ -127,7 +132,7 @@ class _Round:
     ) -> str | None:
         """In inventory order, which tends to follow the racks even where no group is known."""
         tried, kind = self._cases.partners(host) | {host}, self._layout.kind_of(host)
-        start = bisect_left(candidates, self._position[host], key=self._position.__getitem__)
+        start = self._place(host, candidates)
         outwards = chain.from_iterable(
             (start - step - 1, start + step) for step in range(len(candidates))
         )
@@ -139,6 +144,11 @@ class _Round:
                 unlike = unlike or other
         return unlike
 
+    def _place(self, host: str, among: Sequence[str]) -> int:
+        return bisect_left(among, self._position[host], key=self._position.__getitem__)
+
     def _take(self, *hosts: str) -> Group:
         self._free.difference_update(hosts)
+        for host in filter(self._cases.reliable.__contains__, hosts):
+            del self._spare[self._place(host, self._spare)]
         return hosts

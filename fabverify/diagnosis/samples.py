@@ -6,6 +6,7 @@ from dataclasses import replace
 from statistics import median_high
 
 from fabverify.diagnosis.trials import Lineup, Trial
+from fabverify.model.results import Finding
 
 SAMPLES_TO_CONFIRM, _SAMPLES_IF_SPLIT = 3, 5
 _FEWEST_PEERS = 3
@@ -118,10 +119,16 @@ def on_shared_uplinks(trial: Trial) -> Trial:
     """Live jobs can slow such a test by any amount, so its slowness is nobody's fault."""
     if not trial.is_slow:
         return trial
-    warning = replace(
-        trial.bandwidth,
+    latency = trial.latency and _excused(trial.latency)
+    return replace(trial, bandwidth=_excused(trial.bandwidth), latency=latency, is_excused=True)
+
+
+def _excused(figure: Finding) -> Finding:
+    if figure.status != "fail":
+        return figure
+    return replace(
+        figure,
         status="warn",
-        message=f"{trial.bandwidth.message}; other jobs may be sharing the uplinks",
+        message=f"{figure.message}; other jobs may be sharing the uplinks",
         remedy="Run it again on an idle fabric, with fabverify_exclusive_fabric: true.",
     )
-    return replace(trial, bandwidth=warning, latency=None)

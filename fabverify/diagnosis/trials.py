@@ -16,6 +16,7 @@ class Lineup:
     hosts: Group
     rail: int | None = None  # only each host's Nth compute NIC is used
     about: Group = ()  # what the test is to tell of, where that is not all of its hosts
+    is_whole: bool = False  # it has all that is left of a group, and is not a step of a search
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +38,7 @@ class Trial:
     figure: Figure | None = None
     latency: Finding | None = None
     round: int = 1
+    is_excused: bool = False  # it was slow, but other jobs may have been the cause
 
     @property
     def hosts(self) -> Group:

@@ -131,8 +131,9 @@ def test_a_crash_that_does_not_recur_is_still_a_failure():
     assert (ruling.outcome, ruling.link, ruling.note) == ("undecided", None, "it did not recur")
 
 
-def test_the_only_partner_of_an_unwell_node_is_its_victim():
-    cases = Casebook([Trial(Lineup(("a", "b")), PASS, {}, SLOW)], Layout(), Prior(unwell={"b"}))
+@pytest.mark.parametrize("prior", [Prior(unwell={"b"}), Prior(accused={"b"})])
+def test_the_only_partner_of_a_node_with_a_known_fault_is_its_victim(prior):
+    cases = Casebook([Trial(Lineup(("a", "b")), PASS, {}, SLOW)], Layout(), prior)
     assert [cases.ruling_on(host).outcome for host in "ab"] == ["victim", "undecided"]
 
 
@@ -191,12 +192,46 @@ def test_bisection_names_a_node_and_then_passes_the_rest(size, data):
     assert len(history) <= 4 + math.log2(size)
 
 
-def test_bisection_names_several_nodes():
-    world = quiet(32, slow_nodes=dict.fromkeys(["n0002", "n0003", "n0020"], 0.5))
+@pytest.mark.parametrize(
+    ("shape", "slow"),
+    [
+        ({"size": 32}, {2, 3, 20}),  # neighbours
+        ({"size": 64, "shows_from": 32}, {2, 12}),  # one in each half of a leaf, at scale
+        ({"size": 17}, {5}),  # beside a leaf of one
+        ({"size": 42, "shows_from": 9}, {1, 40}),  # one passes a smaller job, and is no fit spare
+        ({"size": 16, "leaf_size": 4, "slow_uplinks": {"leaf0": 0.5}}, {9}),
+    ],
+)
+def test_bisection_names_each_slow_node_and_nothing_else(shape, slow):
+    world = quiet(**shape, slow_nodes={f"n{index:04}": 0.5 for index in slow})
     rulings, _ = whole(world)
-    assert hosts_ruled(rulings, "guilty") >= {"n0020"}
-    assert hosts_ruled(rulings, "guilty") <= set(world.slow_nodes)
-    assert not any(set(r.hosts) & set(world.slow_nodes) for r in rulings if r.outcome == "cleared")
+    assert hosts_ruled(rulings, "guilty") == set(world.slow_nodes)
+    assert {r.group for r in rulings if r.link} == set(world.slow_uplinks)
+    assert rulings[-1].outcome == "cleared"
+
+
+@given(st.integers(2, 40), st.sampled_from([1, 2, 4, 16]), st.data())
+def test_whatever_the_faults_bisection_passes_none_and_accuses_no_healthy_node(size, leaf, data):
+    world = quiet(size, leaf_size=leaf, shows_from=data.draw(st.integers(0, size)))
+    slow = data.draw(st.sets(st.sampled_from(world.hosts), min_size=1, max_size=3))
+    world.slow_nodes = dict.fromkeys(slow, 0.5)
+    world.slow_uplinks = dict.fromkeys(data.draw(st.sets(st.sampled_from(["leaf0", "leaf2"]))), 0.5)
+
+    rulings, _ = whole(world)
+
+    assert hosts_ruled(rulings, "guilty") <= slow
+    assert {ruling.outcome for ruling in rulings} - {"cleared"}
+
+
+def test_when_every_job_from_some_size_fails_nobody_is_accused():
+    world = scripted(23, lambda hosts, _: SLOW if len(hosts) >= 12 else None)
+    world.layout = Layout()
+    assert outcomes(whole(world)[0]) == "undecided"
+
+
+def test_a_node_that_is_alone_under_its_leaf_is_not_accused_of_its_uplinks_fault():
+    rulings, _ = whole(quiet(8, leaf_size=1, slow_uplinks={"leaf3": 0.5}))
+    assert (hosts_ruled(rulings, "guilty"), hosts_ruled(rulings, "undecided")) == (set(), {"n0003"})
 
 
 def test_when_both_halves_pass_the_boundary_is_named():
