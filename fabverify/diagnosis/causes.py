@@ -3,8 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import takewhile
 
 from fabverify.model.results import Result
+
+OVER_NVLINK = "-nvlink"  # ends the name of a test in which NVLink joins the nodes
 
 _GPU_FAULTS = ("load.xid", "gpu.xid", "gpu.memory", "nvlink.manager", "nvlink.fabric")
 _SLOW_GPUS = (
@@ -36,7 +39,7 @@ _CAUSES = {
     "load.gpu": ("load.xid", "gpu.thermal"),
     "dcgm.diag": _GPU_FAULTS,
 }
-# Within one node no NIC is used, so only these can.
+# Within one node or NVLink domain no NIC is used, so only these can.
 _CAUSES_WITHIN_NODE = {
     **_CAUSES,
     "nccl.run": ("nccl.env", "limits.shm", *_GPU_FAULTS),
@@ -47,12 +50,20 @@ _BY_RAIL = ("perftest", "rail")
 
 
 def nic_of(result: Result) -> str | None:
-    is_about_nic = result.stage in _BY_RAIL or result.check.startswith(_ABOUT_NICS)
+    is_about_nic = is_by_rail(result) or result.check.startswith(_ABOUT_NICS)
     return result.item if is_about_nic and result.item != "libibverbs" else None
 
 
 def possible_causes(result: Result) -> Sequence[str]:
-    return (_CAUSES_WITHIN_NODE if result.stage == "node" else _CAUSES).get(result.check, ())
+    return (_CAUSES if _uses_nics(result) else _CAUSES_WITHIN_NODE).get(result.check, ())
+
+
+def is_by_rail(result: Result) -> bool:
+    return result.stage in _BY_RAIL
+
+
+def _uses_nics(result: Result) -> bool:
+    return result.stage != "node" and not (result.test or "").endswith(OVER_NVLINK)
 
 
 def link_causes(results: Sequence[Result]) -> list[Result]:
@@ -78,16 +89,13 @@ class _Case:
         self._first_errors: dict[tuple[tuple[str, ...], str], Result] = {}
         self._sound_rails: set[tuple[str, str]] = set()  # host and stage, where any rail passed
         for result in results:
-            if result.status == "fail":
-                failures = (
-                    self._of_groups if result.cluster_wide else self._failures[result.hosts[0]]
-                )
-                failures.append(result)
+            if result.status == "fail" and result.cluster_wide:
+                self._of_groups.append(result)
+            elif result.status == "fail":
+                self._failures[result.hosts[0]].append(result)
             elif result.status == "error" and result.test is None:
                 self._first_errors.setdefault((result.hosts, result.message), result)
-            elif (
-                result.stage in _BY_RAIL and result.status != "skip" and "bandwidth" in result.check
-            ):
+            elif is_by_rail(result) and result.status != "skip" and "bandwidth" in result.check:
                 self._sound_rails.add((result.hosts[0], result.stage))
 
     def cause_of(self, result: Result) -> Result | None:
@@ -97,51 +105,63 @@ class _Case:
             return None if first.check == result.check else first
         if result.status not in ("fail", "warn") or result.waived:
             return None
+        failures = (failure for host in result.hosts for failure in self._failures.get(host, ()))
+        others = [failure for failure in failures if failure is not result]
         if result.cluster_wide and result.test:
-            return next(self._for_group(result), None)
-        own = [failure for host in result.hosts for failure in self._failures.get(host, ())]
-        return next(self._for_host(result, [other for other in own if other is not result]), None)
+            causes = self._for_group(result, others)
+        elif is_by_rail(result):
+            causes = self._for_rail(result, others)
+        else:
+            causes = self._for_host(result, others)
+        return next(causes, None)
 
     def _for_host(self, result: Result, others: Sequence[Result]) -> Iterator[Result]:
-        """A fault on some rails is theirs, and a fault on every rail is the node's."""
-        nic, is_failure = nic_of(result), result.status == "fail"
-        of_node = [other for other in others if other.test and other.stage not in _BY_RAIL]
-        of_nics = [other for other in others if self._is_of_some_rails(other)]
-        if result.stage in _BY_RAIL and not self._is_of_some_rails(result):
-            yield from of_node
-        elif result.test and result.stage != "node" and is_failure and not nic:
-            yield from of_nics
-        elif result.stage == "rail":
-            yield from (o for o in of_nics if o.stage == "perftest" and o.item == nic)
-        for check in possible_causes(result):
-            for other in (other for other in others if other.check == check):
-                is_its_own = other.stage not in _BY_RAIL or other.stage == result.stage
-                if is_its_own and (not nic or nic_of(other) in (None, nic)):
-                    yield other
-        if result.check == "nccl.transport" and not is_failure:  # a fallback explains its omen
-            yield from (other for other in of_node if other.check == result.check)
-        if result.stage in _BY_RAIL and not self._is_of_some_rails(result):
-            first = next(iter(self._failures[result.hosts[0]]), result)
-            yield from [first] if first is not result and first.stage in _BY_RAIL else ()
+        """A node that fails on the network is explained by the rails that fail, if some pass."""
+        if result.test and result.status == "fail" and _uses_nics(result):
+            rails = filter(self._is_of_some_rails, others)
+            yield from (rail for rail in rails if result.undecided or not rail.undecided)
+        yield from _listed_causes(result, others)
+
+    def _for_rail(self, result: Result, others: Sequence[Result]) -> Iterator[Result]:
+        if self._is_of_some_rails(result):
+            if result.stage == "rail":  # perftest shows the same with less in the way
+                of_nic = (o for o in others if o.stage == "perftest" and o.item == result.item)
+                yield from filter(self._is_of_some_rails, of_nic)
+            yield from _listed_causes(result, others)
+            return
+        # A fault on every rail is the node's. Failing all else, the first rail stands for the rest.
+        yield from (other for other in others if other.test and not is_by_rail(other))
+        yield from _listed_causes(result, others)
+        first = next(filter(is_by_rail, self._failures[result.hosts[0]]), result)
+        if first is not result:
+            yield first
 
     def _is_of_some_rails(self, failure: Result) -> bool:
         return (failure.hosts[0], failure.stage) in self._sound_rails
 
-    def _for_group(self, result: Result) -> Iterator[Result]:
-        """Once a group has failed, the same hosts' later failures are no news."""
-        hosts = set(result.hosts)
-        for earlier in self._of_groups:
-            if earlier is result:
-                break
-            is_alike = (earlier.stage, earlier.test) == (result.stage, result.test)
-            if (
-                earlier.test
-                and result.undecided
-                and not is_alike
-                and hosts.issuperset(earlier.hosts)
-            ):
-                yield earlier
+    def _for_group(self, result: Result, of_members: Sequence[Result]) -> Iterator[Result]:
+        if result.undecided:
+            # A member that was singled out in another job
+            named = (other for other in of_members if other.test and not other.undecided)
+            yield from (other for other in named if other.check == result.check)
+            # Once a group has failed, the same hosts' later failures are no news.
+            hosts = set(result.hosts)
+            for earlier in takewhile(lambda other: other is not result, self._of_groups):
+                is_same_test = (earlier.stage, earlier.test) == (result.stage, result.test)
+                if earlier.test and not is_same_test and hosts.issuperset(earlier.hosts):
+                    yield earlier
         if not result.link:
-            checks = possible_causes(result)
-            own = (failure for host in result.hosts for failure in self._failures.get(host, ()))
-            yield from (failure for failure in own if failure.check in checks)
+            yield from (other for other in of_members if other.check in possible_causes(result))
+
+
+def _listed_causes(result: Result, others: Sequence[Result]) -> Iterator[Result]:
+    """Those that the tables above allow, unless they are about another NIC or stage of rails."""
+    nic = nic_of(result)
+    checks = list(possible_causes(result))
+    if result.check == "nccl.transport" and result.status == "warn":
+        checks.append(result.check)  # a fallback explains its omen
+    for check in checks:
+        for other in (other for other in others if other.check == check):
+            is_its_own = not is_by_rail(other) or other.stage == result.stage
+            if is_its_own and (not nic or nic_of(other) in (None, nic)):
+                yield other

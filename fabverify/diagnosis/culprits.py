@@ -3,12 +3,16 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from fabverify.diagnosis.causes import nic_of, possible_causes
+from fabverify.diagnosis.causes import is_by_rail, nic_of, possible_causes
 from fabverify.model.hostlist import fold
 from fabverify.model.results import Culprit, Result
 
 _SHARED = (
     "With no node that passes, look at what they share: the image, NCCL's settings, the switches."
+)
+_SHARED_BY_GROUPS = (
+    "With no group that passes, look at what they share: NCCL's settings, routing, the spines. If "
+    "the uplinks are oversubscribed by design, set fabverify_oversubscription."
 )
 
 
@@ -17,40 +21,73 @@ def culprits_of(
 ) -> Iterator[Culprit]:
     """One for each failure that nothing else explains. `results` have been through link_causes."""
     stories = _Stories(results)
-    judged: defaultdict[tuple[str | None, ...], set[str]] = defaultdict(set)
-    alike: defaultdict[tuple[object, ...], list[Result]] = defaultdict(list)
+    by_check: defaultdict[tuple[str | None, ...], list[Result]] = defaultdict(list)
     for result in results:
-        where = result.stage, result.test, result.check
-        if result.status != "skip":
-            judged[where].update(result.hosts)
-        if result.status == "fail" and not result.explained_by:
-            kind = result.link or (None if result.undecided else result.remedy)
-            item = None if result.link else result.item
-            alike[where, item, kind, result.undecided].append(result)
-    for failures in alike.values():
-        first = failures[0]
-        hosts = tuple(dict.fromkeys(host for failure in failures for host in failure.hosts))
-        is_everywhere = 1 < len(hosts) == len(judged[first.stage, first.test, first.check])
-        if first.link:
-            story = f"{stories.of(first)}; it affects {fold(hosts)}"
-            yield Culprit("link", (), first.link, not first.undecided, story, first.remedy)
-        elif is_everywhere and not first.cluster_wide and (len(hosts) > 2 or not first.undecided):
-            story = f"every node has it, so the cause is shared: {stories.of(first)}"
-            remedy = _SHARED if first.undecided else first.remedy
-            yield Culprit("shared", hosts, nic_of(first), False, story, remedy)
-        elif first.undecided:
-            story = f"undecided: {stories.of(first)}"
-            yield Culprit("shared", hosts, nic_of(first), False, story, first.remedy)
+        by_check[result.stage, result.test, result.check].append(result)
+    for of_check in by_check.values():
+        if not (failures := [r for r in of_check if r.status == "fail" and not r.explained_by]):
+            continue
+        judged = _hosts([result for result in of_check if result.status != "skip"])
+        # A few nodes that were tested, while most were not, do not stand for all.
+        everyone = len(judged) if 2 * len(judged) > len(_hosts(of_check)) else None
+        kinds = _sorted_by_kind(failures)
+        is_of_groups = all(r.test and r.cluster_wide and r.undecided for r in failures)
+        if is_of_groups and len(kinds) > 1 and len(_hosts(failures)) == len(judged):
+            story = f"every group has it, so the cause is shared: {stories.of(failures[0])}"
+            yield Culprit("shared", judged, None, False, story, _SHARED_BY_GROUPS)
         else:
-            yield from (_own(failure, stories.of(failure), cabled_to) for failure in failures)
+            for alike in kinds:
+                yield from _of_alike(alike, everyone, stories, cabled_to)
 
 
-def _own(failure: Result, story: str, cabled_to: Mapping[tuple[str, str], str]) -> Culprit:
-    if not (nic := nic_of(failure)):
-        return Culprit("node", failure.hosts, None, True, story, failure.remedy)
+def _hosts(results: Sequence[Result]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(host for result in results for host in result.hosts))
+
+
+def _sorted_by_kind(failures: Sequence[Result]) -> list[list[Result]]:
+    alike: defaultdict[tuple[object, ...], list[Result]] = defaultdict(list)
+    for failure in failures:
+        place = failure.link or failure.item
+        alike[place, failure.undecided, None if failure.undecided else failure.remedy].append(
+            failure
+        )
+    return list(alike.values())
+
+
+def _of_alike(
+    failures: Sequence[Result],
+    everyone: int | None,
+    stories: "_Stories",
+    cabled_to: Mapping[tuple[str, str], str],
+) -> Iterator[Culprit]:
+    first, hosts = failures[0], _hosts(failures)
+    story, nic = stories.of(first), stories.nic_of(first)
+    # To confirm a NIC takes a partner whose own NIC passes, even if that one has no result.
+    has_witness = is_by_rail(first) and not first.undecided and first.check != "nccl.transport"
+    is_everywhere = len(hosts) == everyone and not first.cluster_wide and not has_witness
+    if first.link:
+        story = f"{story}; it affects {fold(hosts)}"
+        yield Culprit("link", (), first.link, not first.undecided, story, first.remedy)
+    elif is_everywhere and len(hosts) > (2 if first.undecided else 1):
+        story = f"every node has it, so the cause is shared: {story}"
+        remedy = _SHARED if first.undecided else first.remedy
+        yield Culprit("shared", hosts, nic, False, story, remedy)
+    elif first.undecided and len(hosts) > 1:
+        yield Culprit("shared", hosts, nic, False, f"undecided: {story}", first.remedy)
+    else:
+        yield from (_own(failure, stories, cabled_to) for failure in failures)
+
+
+def _own(failure: Result, stories: "_Stories", cabled_to: Mapping[tuple[str, str], str]) -> Culprit:
+    story, is_confirmed = (
+        "undecided: " * failure.undecided + stories.of(failure),
+        not failure.undecided,
+    )
+    if not (nic := stories.nic_of(failure)):
+        return Culprit("node", failure.hosts, None, is_confirmed, story, failure.remedy)
     port = cabled_to.get((failure.hosts[0], nic))
     story += f"; cabled to {port}" if port else ""
-    return Culprit("nic", failure.hosts, nic, True, story, failure.remedy)
+    return Culprit("nic", failure.hosts, nic, is_confirmed, story, failure.remedy)
 
 
 class _Stories:
@@ -65,6 +102,12 @@ class _Stories:
                 self._warnings[result.hosts[0]].append(result)
             if result.stage == "perftest" and result.hosts:
                 self._perftest[result.hosts[0]].add(result.status)
+
+    def nic_of(self, cause: Result) -> str | None:
+        """None too for a rail that stands for all of its node's."""
+        effects = self._effects.get(cause.id, ())
+        is_of_all = any(e.stage == cause.stage and e.item != cause.item for e in effects)
+        return None if is_by_rail(cause) and is_of_all else nic_of(cause)
 
     def of(self, cause: Result) -> str:
         """As in: reaches 181 of about 365 GB/s; rail mlx5_4 ...; its PCIe link is x8."""

@@ -1,5 +1,6 @@
 """--plan: what a run would start on a healthy cluster, and how long that would take."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import closing
 from pathlib import Path
@@ -85,8 +86,10 @@ def _of_stage(run: StageRun, seconds_to_look: float) -> Iterator[tuple[str, floa
 
 
 def _absences(absent: Mapping[str, Finding]) -> Iterator[str]:
-    for message in dict.fromkeys(why.message for why in absent.values()):
-        yield f"not {fold(h for h, why in absent.items() if why.message == message)}: {message}"
+    hosts_by_message: defaultdict[str, list[str]] = defaultdict(list)
+    for host, why in absent.items():
+        hosts_by_message[why.message].append(host)
+    return (f"not {fold(hosts)}: {message}" for message, hosts in hosts_by_message.items())
 
 
 def _spoken(seconds: float) -> str:

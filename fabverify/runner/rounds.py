@@ -1,8 +1,10 @@
 """Runs one benchmark task, round by round."""
 
 import time
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import count
 
 from fabverify.diagnosis.samples import against_peers, merged, on_shared_uplinks, unsettled
 from fabverify.diagnosis.trials import Lineup, Trial
@@ -17,6 +19,7 @@ from fabverify.runner.signals import OutOfTime
 from fabverify.runner.survey import Surveyed
 from fabverify.runner.testers import NcclTester, PerftestTester, Tester, Turn, Venue
 from fabverify.stages.eligibility import (
+    HARMLESS,
     OUT_OF_TIME,
     nameless,
     namesakes,
@@ -69,6 +72,7 @@ class StageRun:
         self._nodes = nodes
         self._fleet = fleet
         self._ledger = ledger
+        self._unreachable = len(task.hosts) - len(nodes)
         subjects = [node.subject for node in nodes.values()]
         self._layout = layout = layout_of(stage, subjects, ledger.leaves)
         self._is_shared = shares_uplinks(stage, subjects)
@@ -103,10 +107,10 @@ class StageRun:
                 if not (lineups := self._idle_lineups(number)):
                     break
                 self._run_round(number, lineups)
+            self._report(is_cut_short=False)
         except OutOfTime:
             self._report(is_cut_short=True)
             raise
-        self._report(is_cut_short=False)
 
     def _excuses(self, nodes_in_task: int) -> Iterator[tuple[str, Finding]]:
         twins = namesakes(node.subject for node in self._nodes.values())
@@ -146,22 +150,32 @@ class StageRun:
 
     def _run_round(self, number: int, lineups: Sequence[Lineup]) -> None:
         samples: dict[Lineup, list[Trial]] = {lineup: [] for lineup in lineups}
-        soak_ends = time.monotonic() + (self.soak_seconds if number == 1 else 0)
-        least, repeat = self.stage.benchmark.repeats, 0
+        # The steps of a search are short. Any job that can clear its nodes has the whole soak.
+        is_soak = self.soak_seconds > 0 and any(lineup.is_whole for lineup in lineups)
+        soak_ends = time.monotonic() + (self.soak_seconds if is_soak else 0)
         try:
-            while True:
+            for repeat in count(1):
                 to_fill = max(soak_ends - time.monotonic(), 0)
-                repeat += 1
-                if not (due := unsettled(samples, self._trials, repeat if to_fill else least)):
-                    return
-                # A pair across groups that ran again alone would find the uplinks unloaded.
-                due = unsettled(samples, (), repeat) if self.stage.name == "across" else due
+                if not (due := self._due(samples, repeat, is_soaking=to_fill > 0)):
+                    break
                 for trial in self.tester.run(self._turn(number, repeat, due, to_fill), due):
                     samples[trial.lineup].append(replace(trial, round=number))
-        finally:
-            # In the planned order, so that the next round does not depend on who finished first.
+        except OutOfTime:
             unconfirmed = set(unsettled(samples, self._trials, 1))
-            self._trials += [merged(samples[each]) for each in lineups if each not in unconfirmed]
+            trials = [merged(samples[each]) for each in lineups if each not in unconfirmed]
+            # A part of a soak can show a fault, but not that there is none.
+            self._trials += [trial for trial in trials if not (is_soak and trial.is_sound)]
+            raise
+        # In the planned order, so that the next round does not depend on who finished first.
+        self._trials += map(merged, samples.values())
+
+    def _due(
+        self, samples: Mapping[Lineup, Sequence[Trial]], repeat: int, *, is_soaking: bool
+    ) -> list[Lineup]:
+        least = repeat if is_soaking else self.stage.benchmark.repeats
+        due = unsettled(samples, self._trials, least)
+        # A pair across groups that ran again alone would find the uplinks unloaded.
+        return unsettled(samples, (), repeat) if due and self.stage.name == "across" else due
 
     def _turn(self, number: int, repeat: int, due: Sequence[Lineup], to_fill: float) -> Turn:
         rail = due[0].rail
@@ -171,18 +185,34 @@ class StageRun:
         return Turn(title, folder, number, repeat, to_fill)
 
     def _report(self, *, is_cut_short: bool) -> None:
-        trials, free = self._judged_trials(), self._free
-        rulings = self.search.rulings(free, trials)
-        excuses = {
-            host: self.absent.get(host)
-            or (OUT_OF_TIME if is_cut_short else unneeded(self.stage, host in self._suspects))
-            for host in self._nodes
-        }
-        self._ledger.add_stage(stage_report(self.stage, excuses, rulings, trials, self._rails))
+        trials = self._judged_trials()
+        rulings = self.search.rulings(self._free, trials)
+        lone_hosts, lone_rails = self._without_peers()
+
+        def excuse(host: str) -> Finding:
+            if is_cut_short:
+                return OUT_OF_TIME
+            is_suspect = host in self._suspects
+            return unneeded(self.stage, is_suspect=is_suspect, has_peer=host not in lone_hosts)
+
+        excuses = {host: self.absent.get(host) or excuse(host) for host in self._nodes}
+        report = stage_report(self.stage, excuses, rulings, trials, self._rails, lone_rails)
+        self._ledger.add_stage(report)
         if is_cut_short:
-            self._ledger.roster.miss(
-                host for each in self.next_round(trials) for host in each.hosts
-            )
+            left = self.next_round(trials)
+            self._ledger.roster.miss(host for lineup in left for host in lineup.hosts)
+
+    def _without_peers(self) -> tuple[set[str], set[int]]:
+        """The hosts and the rails that could have no partner, however well the others were."""
+        if self._unreachable:
+            return set(), set()
+        unsuited = {host for host, why in self.absent.items() if why.skip_reason in HARMLESS}
+        suited = [host for host in self._nodes if host not in unsuited]
+        circles = self._layout.grouped(suited).values() if self._layout.is_confined else [suited]
+        nics = (self._nodes[host].subject.expected.nic_count.value for host in suited)
+        holders = Counter(rail for number in nics for rail in range(number))
+        lone_hosts = {hosts[0] for hosts in circles if len(hosts) == 1}
+        return lone_hosts, {rail for rail, number in holders.items() if number == 1}
 
     def _folder(self, number: int) -> str:
         return f"{self.stage.name}-{self.stage.test}/round-{number}"

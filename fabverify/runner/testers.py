@@ -102,8 +102,7 @@ class NcclTester:
         return replace(job, benchmark=self._benchmark.model_copy(update={"iterations": iterations}))
 
     def _setting(self, lineup: Lineup) -> Setting:
-        layout = self._venue.layout
-        return Setting(may_cross_uplinks=not layout.groups or layout.crosses(lineup.hosts))
+        return Setting(may_cross_uplinks=self._venue.layout.may_cross(lineup.hosts))
 
     def _record(self, measurement: Measurement, turn: Turn, lineup: Lineup) -> None:
         rails = self._venue.rails.get(lineup.hosts[0], {})

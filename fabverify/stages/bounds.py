@@ -89,7 +89,9 @@ def _declared(job: Job, node: Subject) -> Iterator[Bounds]:
     scope = job.benchmark.scope
     band = getattr(node.settings.checks.bandwidth, _DECLARED_AS.get(scope, scope), None)
     if band and job.benchmark.collective == "all_reduce":
-        yield Bounds(band.low, band.high, "inventory")
+        # The site's figure for a pair is within a leaf, and a part may well outrun the whole.
+        low = band.low / node.settings.oversubscription if scope == "across" else band.low
+        yield Bounds(low, None if scope in ("group", "scale") else band.high, "inventory")
 
 
 def has_own_ranges(node: Subject) -> bool:

@@ -18,11 +18,18 @@ FAILED_EARLIER = skipped("blocked", "sat out after failing an earlier stage")
 NOT_STARTED = skipped("blocked", "the benchmark could not be started")
 OUT_OF_TIME = skipped("out-of-time", "--max-time ran out")
 NO_PARTNER = skipped("blocked", "no other node was fit to partner it")
+HAS_NO_PEER = skipped("not-applicable", "no other node has what it takes to partner it")
+# Skips that take nothing from a node's coverage
+HARMLESS = ("not-applicable", "not-installed")
 
 
 def shares_uplinks(stage: Stage, nodes: Sequence[Subject]) -> bool:
     is_exclusive = all(node.settings.exclusive_fabric for node in nodes)
-    return stage.benchmark.beside_jobs and not is_exclusive and stage.over != "nvlink"
+    return stage.benchmark.beside_jobs and not is_exclusive
+
+
+def has_fabric(node: Subject) -> bool:
+    return not node.expected.fabric or node.expected.fabric.value != "none"
 
 
 def not_applicable(
@@ -32,7 +39,7 @@ def not_applicable(
     needs_groups = stage.name in ("group", "across")
     reasons = {
         "the network cannot be tested with one node": nodes_in_task < 2,
-        "fabverify_fabric is none": fabric == "none" and stage.over != "nvlink",
+        "fabverify_fabric is none": not has_fabric(node) and stage.over != "nvlink",
         "NVLink does not join it to other nodes": stage.over == "nvlink"
         and not nvlink_domain(node),
         "EFA has no rails to choose from": stage.is_by_rail and fabric == "efa",
@@ -46,13 +53,13 @@ def not_applicable(
     return skipped("not-applicable", why) if why else None
 
 
-def unneeded(stage: Stage, is_suspect: bool) -> Finding:
+def unneeded(stage: Stage, *, is_suspect: bool, has_peer: bool) -> Finding:
     """Why a node that was free has taken part in no test."""
     if stage.benchmark.only_suspects and not is_suspect:
         return skipped("not-applicable", "only suspects are tested rail by rail")
     if stage.name in ("group", "across", "scale"):
         return skipped("not-applicable", "the stage had no place for it")
-    return NO_PARTNER
+    return NO_PARTNER if has_peer else HAS_NO_PEER
 
 
 def unfit(gpus: GpuReport | Unknown) -> Finding | None:

@@ -1,21 +1,18 @@
 """Who is still in the benchmarks, who sits out and why, and who has had all that was due."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 
 from fabverify.model.results import Finding
 from fabverify.playbook.modules import Nccl
-from fabverify.stages.eligibility import FAILED_EARLIER, NOT_STARTED
+from fabverify.stages.eligibility import FAILED_EARLIER, HARMLESS, NOT_STARTED
 from fabverify.stages.stage import Stage
 from fabverify.stages.verdicts import StageReport
-
-# Skips that take nothing from a node's coverage
-_HARMLESS = ("not-applicable", "not-installed")
 
 
 class Roster:
     def __init__(self) -> None:
         self.vouched: set[str] = set()  # they have passed in pairs
-        self.suspects: set[str] = set()  # they have failed in pairs, so their rails are of interest
+        self.suspects: set[str] = set()  # they failed in pairs or on a rail
         self.accused: set[str] = set()  # those of the suspects that were shown to be at fault
         self._failed: set[str] = set()
         self._busy: dict[str, Finding] = {}
@@ -26,6 +23,11 @@ class Roster:
     @property
     def benchmarked(self) -> set[str]:
         return self._measured - self._left_out
+
+    @property
+    def still_in(self) -> set[str]:
+        """They have had every stage. One that was set aside has not, even under a waiver."""
+        return self.benchmarked - self._failed
 
     def excuse(self, stage: Stage, host: str) -> Finding | None:
         if host in self._failed and not (stage.is_by_rail and host in self.suspects):
@@ -43,18 +45,23 @@ class Roster:
         """A node that sits out after failing has had its benchmarks; one that is busy has not."""
         self._left_out.update(host for host in hosts if host not in self._failed)
 
-    def add(self, report: StageReport) -> None:
+    def add(self, report: StageReport, failing: Set[str]) -> None:
+        """`failing` are the hosts whose failures the site has not waived or made warnings."""
         stage = report.stage
         self._measured |= report.measured
-        self.miss(host for host, why in report.absent.items() if why.skip_reason not in _HARMLESS)
+        self.miss(host for host, why in report.absent.items() if why.skip_reason not in HARMLESS)
         self._unstartable |= {(host, _program(stage)) for host in report.unstartable}
         # When a whole group fails, that is no reason to keep each of its nodes out of later stages.
         failed = report.guilty | (report.undecided if stage.name == "pair" else frozenset())
-        self._failed |= failed
+        # If the site accepts what most nodes have, they go on, or the larger stages would not run.
+        is_the_norm = 2 * len(failed - failing) >= len(report.measured)
+        self._failed |= failed & failing if is_the_norm else failed
         if stage.name == "pair" and stage.over != "nvlink":
             self.vouched = (self.vouched | report.measured) - self._failed
             self.suspects |= failed
             self.accused |= report.guilty
+        elif stage.is_by_rail:
+            self.suspects |= failed
         self.vouched -= failed
 
 

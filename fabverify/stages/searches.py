@@ -7,7 +7,8 @@ from dataclasses import replace
 from fabverify.checks.check import Subject
 from fabverify.diagnosis.bisection import GroupSearch
 from fabverify.diagnosis.casebook import Prior
-from fabverify.diagnosis.layout import Layout
+from fabverify.diagnosis.causes import OVER_NVLINK
+from fabverify.diagnosis.layout import UNGROUPED, Layout
 from fabverify.diagnosis.pairs import NodeSearch, PairSearch
 from fabverify.diagnosis.rails import RailSearch
 from fabverify.diagnosis.trials import Group, Search
@@ -15,6 +16,7 @@ from fabverify.diagnosis.uplinks import UplinkSearch
 from fabverify.model.text import counted
 from fabverify.playbook.modules import Nccl
 from fabverify.stages.bounds import nvlink_domain
+from fabverify.stages.eligibility import has_fabric
 from fabverify.stages.rails import Rail
 from fabverify.stages.stage import Stage
 
@@ -24,12 +26,15 @@ def passes_of(stage: Stage, nodes: Sequence[Subject]) -> list[Stage]:
     domains = Counter(filter(None, map(nvlink_domain, nodes)))
     benchmark = stage.benchmark
     is_chosen = not isinstance(benchmark, Nccl) or "NCCL_MNNVL_ENABLE" in benchmark.env
-    if is_chosen or max(domains.values(), default=0) < 2 or stage.name in ("node", "scale", "soak"):
+    if is_chosen or max(domains.values(), default=0) < 2 or stage.name == "node":
         return [stage]
+    over_nvlink = replace(stage, test=stage.test + OVER_NVLINK, over="nvlink")
     over_nics = replace(stage, over="nics")
+    if stage.name in ("scale", "soak"):  # these run as jobs do
+        return [stage if any(map(has_fabric, nodes)) else replace(stage, over="nvlink")]
     if stage.name in ("rail", "across"):
         return [over_nics]
-    return [replace(stage, test=f"{stage.test}-nvlink", over="nvlink"), over_nics]
+    return [over_nvlink, over_nics]
 
 
 def layout_of(stage: Stage, nodes: Sequence[Subject], leaves: Mapping[str, str]) -> Layout:
@@ -46,9 +51,11 @@ def layout_of(stage: Stage, nodes: Sequence[Subject], leaves: Mapping[str, str])
     way = ways[chosen or next((name for name in ways if any(map(ways[name], nodes))), "leaf")]
     groups = {node.name: group for node in nodes if (group := way(node))}
     if groups:
-        groups = {node.name: groups.get(node.name, "ungrouped") for node in nodes}
+        groups = {node.name: groups.get(node.name, UNGROUPED) for node in nodes}
     kinds = {node.name: _kind(node) for node in nodes}
-    return Layout(groups, kinds, is_confined=stage.over == "nvlink")
+    # Over NVLink, only a job of all nodes goes on to the next domain, and only given a fabric.
+    may_leave_domain = stage.name == "all" and all(map(has_fabric, nodes))
+    return Layout(groups, kinds, is_confined=stage.over == "nvlink" and not may_leave_domain)
 
 
 def _kind(node: Subject) -> str:
@@ -75,11 +82,15 @@ def search_for(
         pairs = PairSearch(layout, prior, suspects if stage.benchmark.only_suspects else None)
         count = max((number + 1 for own in rails.values() for number in own), default=0)
         return RailSearch(pairs, rails, count)
+    groups = layout.grouped(hosts)
     if stage.name == "group":
-        return GroupSearch(layout.grouped(hosts), layout)
-    # In order of groups, a ring crosses each one's uplinks only once.
-    in_order = tuple(host for members in layout.grouped(hosts).values() for host in members)
-    return GroupSearch(dict(_ladder(in_order)) if stage.name == "scale" else {"": in_order}, layout)
+        return GroupSearch(groups, layout)
+    if not layout.is_confined or len(groups) < 2:
+        # In order of groups, a ring crosses each one's uplinks only once.
+        groups = {"": tuple(host for members in groups.values() for host in members)}
+    if stage.name == "scale":
+        groups = dict(_ladder(max(groups.values(), key=len)))
+    return GroupSearch(groups, layout)
 
 
 def _ladder(hosts: Group) -> Iterator[tuple[str, Group]]:

@@ -1,13 +1,13 @@
 """A stage's results, given once, after its last round."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from fabverify.diagnosis.trials import Ruling, Trial
+from fabverify.diagnosis.trials import Outcome, Ruling, Trial
 from fabverify.model.hostlist import fold
 from fabverify.model.results import Finding, Result, result_of, skipped, worst
-from fabverify.stages.eligibility import NOT_STARTED
+from fabverify.stages.eligibility import HAS_NO_PEER, NOT_STARTED
 from fabverify.stages.rails import Rail
 from fabverify.stages.stage import Stage
 
@@ -33,15 +33,16 @@ def stage_report(
     rulings: Sequence[Ruling],
     trials: Sequence[Trial],
     rails: Mapping[str, Mapping[int, Rail]],
+    lone_rails: Container[int],
 ) -> StageReport:
     """`absent` says for each host why it would have no ruling: a skip, or an `error` that names
-    what it lacks."""
+    what it lacks. `lone_rails` are those that only one host has."""
     unlaunched = [ruling for ruling in rulings if not ruling.trial.launched]
     held = [r for r in rulings if r.trial.launched and r.outcome != "victim"]
-    measured = {host for ruling in held for host in ruling.hosts}
+    measured = _hosts(held)
     lacks = {host: why for host, why in absent.items() if why.status == "error"}
     lacks |= {host: ruling.trial.run for ruling in unlaunched for host in ruling.hosts}
-    victims = {ruling.hosts[0] for ruling in rulings if ruling.outcome == "victim"}
+    victims = _hosts(rulings, "victim")
     excused = {
         host: NOT_STARTED if host in lacks else _VICTIM if host in victims else why
         for host, why in absent.items()
@@ -51,39 +52,41 @@ def stage_report(
     if stage.is_by_group:
         results += _transports(stage, trials, measured)
     results += absentees(stage, excused)
-    for host, rail in _untested_rails(held, rails):
-        why = absent[host] if absent[host].skip_reason in _CUT_SHORT else _RAIL_UNTESTED
-        results += absentees(stage, {host: replace(why, item=rail.name)})
-        excused |= {host: why}
+    for host, number in _untested_rails(held, rails):
+        why = HAS_NO_PEER
+        if number not in lone_rails:
+            is_cut_short = absent[host].skip_reason in _CUT_SHORT
+            why = excused[host] = absent[host] if is_cut_short else _RAIL_UNTESTED
+        results += absentees(stage, {host: replace(why, item=rails[host][number].name)})
     if lacks:
         evidence = next((ruling.trial.evidence for ruling in unlaunched), None)
-        results.append(
-            _result(stage, stage.checks[0], _one_error(lacks), (*lacks,), evidence, True)
-        )
-
-    def ruled(outcome: str) -> frozenset[str]:
-        return frozenset(host for r in held if r.outcome == outcome for host in r.hosts)
-
+        error = _result(stage, stage.checks[0], _one_error(lacks), (*lacks,), evidence, True)
+        is_id_taken = any(result.id == error.id for result in results)  # by the job on the rest
+        results.append(replace(error, item="absent nodes") if is_id_taken else error)
     return StageReport(
         stage,
         tuple(results),
-        frozenset(measured),
-        ruled("guilty"),
-        ruled("undecided"),
+        measured,
+        _hosts(held, "guilty"),
+        _hosts(held, "undecided"),
         frozenset(lacks),
         excused,
     )
 
 
+def _hosts(rulings: Sequence[Ruling], outcome: Outcome | None = None) -> frozenset[str]:
+    return frozenset(host for r in rulings if outcome in (None, r.outcome) for host in r.hosts)
+
+
 def _untested_rails(
     rulings: Sequence[Ruling], rails: Mapping[str, Mapping[int, Rail]]
-) -> Iterator[tuple[str, Rail]]:
+) -> Iterator[tuple[str, int]]:
     """Of hosts that have had some of theirs tested."""
     tested: defaultdict[str, set[int | None]] = defaultdict(set)
     for ruling in rulings:
         tested[ruling.hosts[0]].add(ruling.trial.lineup.rail)
     for host, numbers in tested.items():
-        yield from ((host, rail) for n, rail in rails.get(host, {}).items() if n not in numbers)
+        yield from ((host, number) for number in rails.get(host, ()) if number not in numbers)
 
 
 def absentees(stage: Stage, excused: Mapping[str, Finding]) -> Iterator[Result]:
@@ -95,22 +98,23 @@ def absentees(stage: Stage, excused: Mapping[str, Finding]) -> Iterator[Result]:
 def _of_ruling(
     stage: Stage, ruling: Ruling, rails: Mapping[str, Mapping[int, Rail]]
 ) -> Iterator[Result]:
-    trial, host, is_of_group = ruling.trial, ruling.hosts[0], ruling.group is not None
-    rail = trial.lineup.rail
-    item = (ruling.group or None) if rail is None else rails[host][rail].name
+    trial, rail, is_of_group = ruling.trial, ruling.trial.lineup.rail, ruling.group is not None
+    item = (ruling.group or None) if rail is None else rails[ruling.hosts[0]][rail].name
     aspects = {"run": trial.run, "bandwidth": trial.bandwidth, "latency": trial.latency}
     for check in stage.checks:
-        if check == "nccl.transport":
-            if not stage.is_by_group:
-                finding = replace(trial.transport[host], item=item)
-                yield _result(stage, check, finding, ruling.hosts, trial.evidence)
-        elif finding := aspects[check.partition(".")[2]]:  # type: ignore[assignment]
-            is_failure = finding.status == "fail"
-            is_noted = ruling.note and (is_failure or not stage.is_by_group)
-            note = f"; {ruling.note}" if is_noted and finding.status != "skip" else ""
-            finding = replace(finding, message=finding.message + note, item=item)
+        if finding := aspects.get(check.partition(".")[2]):
+            finding = replace(_with_note(stage, finding, ruling.note), item=item)
             result = _result(stage, check, finding, ruling.hosts, trial.evidence, is_of_group)
-            yield _placed(result, ruling) if is_failure else result
+            yield _placed(result, ruling) if result.status == "fail" else result
+        elif check == "nccl.transport" and not stage.is_by_group:
+            transport = replace(trial.transport[ruling.hosts[0]], item=item)
+            yield _result(stage, check, transport, ruling.hosts, trial.evidence)
+
+
+def _with_note(stage: Stage, finding: Finding, note: str) -> Finding:
+    """In pairs a note names the partner. In groups it tells only of the failure."""
+    is_noted = finding.status == "fail" or (finding.status != "skip" and not stage.is_by_group)
+    return replace(finding, message=f"{finding.message}; {note}") if note and is_noted else finding
 
 
 def _placed(failure: Result, ruling: Ruling) -> Result:
@@ -124,7 +128,7 @@ def _placed(failure: Result, ruling: Ruling) -> Result:
     return replace(failure, link=ruling.link, remedy=remedy)
 
 
-def _transports(stage: Stage, trials: Sequence[Trial], hosts: set[str]) -> Iterator[Result]:
+def _transports(stage: Stage, trials: Sequence[Trial], hosts: Container[str]) -> Iterator[Result]:
     """For each host the worst that any of its logs shows."""
     seen: defaultdict[str, list[Result]] = defaultdict(list)
     for trial in trials:
