@@ -69,7 +69,8 @@ class Ledger:
 
     def add_stage(self, report: StageReport) -> None:
         self.add(report.results)
-        self.roster.add(report)
+        judged = (under_policy(result, self._settings, self._today) for result in report.results)
+        self.roster.add(report, {host for r in judged if r.status == "fail" for host in r.hosts})
 
     def out_of_time(self) -> None:
         """Gives every check of the unfinished tasks a result on each host that it did not reach."""
@@ -106,7 +107,7 @@ class Ledger:
 
     def _good_nodes(self) -> tuple[str, ...]:
         doubts = (r for r in self._results.values() if r.status in ("fail", "error"))
-        good = self.roster.benchmarked - {host for result in doubts for host in result.hosts}
+        good = self.roster.still_in - {host for result in doubts for host in result.hosts}
         return tuple(host for host in self._plan.nodes if host in good)
 
     def _coverage(self) -> Coverage:
