@@ -159,7 +159,9 @@ def _compute_nics(
     others = tuple(name for name in own.candidates if name not in nics.value)
     if platform:
         is_short = len(nics.value) < platform.nic_count
-        return Expected(nics.value + others, "profile") if is_short else nics, ()
+        # In their own order, which is that of the rails.
+        every = tuple(sorted(nics.value + others, key=lambda name: (len(name), name)))
+        return Expected(every, "profile") if is_short else nics, ()
     # With no peers to ask, a few dead links beside their GPUs are faults. Half may be a design.
     if own.candidates_are_certain and not nics.source and len(others) < len(nics.value):
         is_spare = len(nics.value) == own.gpu_count

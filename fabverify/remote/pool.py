@@ -29,14 +29,15 @@ class Pool:
         self._lock = threading.Lock()
         self._sessions: set[Session] = set()
         self._closed = False
-        self._ended: queue.SimpleQueue[tuple[int, Transcript]] = queue.SimpleQueue()
+        self._ended: queue.Queue[tuple[int, Transcript]] = queue.Queue()
 
     def run(
         self, work: Sequence[tuple[Target, Script]], *, width: int, max_bytes: int
     ) -> Iterator[tuple[int, Transcript]]:
         """Each script's position in `work` and its transcript, as they end, `width` at a time."""
         waiting = iter(enumerate(work))
-        ended = self._ended = queue.SimpleQueue()
+        # Bounded, or replies would pile up whenever hosts answer faster than they are read.
+        ended = self._ended = queue.Queue(width)
 
         def worker() -> None:
             while entry := take():
@@ -117,7 +118,7 @@ class Pool:
             self._sessions.add(session)
 
 
-def _wait_for(ended: queue.SimpleQueue[tuple[int, Transcript]]) -> tuple[int, Transcript]:
+def _wait_for(ended: queue.Queue[tuple[int, Transcript]]) -> tuple[int, Transcript]:
     """Wakes now and then, since Python handles a signal only when its main thread runs."""
     while True:
         with suppress(queue.Empty):

@@ -4,13 +4,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from fabverify.checks.check import Check, Subject
-from fabverify.facts.gpu import GPUS
 from fabverify.facts.node import collection_script
 from fabverify.model.results import Finding, Result, result_of
 from fabverify.runner.fleet import Errand, Fleet
+from fabverify.runner.idleness import not_idle
 from fabverify.runner.ledger import Ledger
 from fabverify.runner.survey import Surveyed
-from fabverify.stages.eligibility import changed_since_survey, lost_in_run, unfit
+from fabverify.stages.eligibility import lost_in_run, unfit
 
 
 def run_checks(
@@ -61,13 +61,8 @@ def _ask(
 def _excuses(check: Check, nodes: Mapping[str, Surveyed], fleet: Fleet) -> dict[str, Finding]:
     """Why a node's GPUs cannot be used, as of now."""
     excuses = {host: unfit(node.subject.facts.gpus) for host, node in nodes.items()}
-    errands = [
-        Errand(host, node.target, collection_script(node.subject.settings, [GPUS]))
-        for host, node in nodes.items()
-        if not excuses[host]
-    ]
-    for answer in fleet.probe(None, fleet.output.unused_folder(f"{check.id}-idle"), errands):
-        excuses[answer.label] = changed_since_survey(nodes[answer.label].subject, answer.transcript)
+    fit = [node for host, node in nodes.items() if not excuses[host]]
+    excuses |= not_idle(fit, fleet.output.unused_folder(f"{check.id}-idle"), fleet)
     return {host: why for host, why in excuses.items() if why}
 
 

@@ -1,7 +1,7 @@
 """Sends scripts to nodes, showing progress and saving what comes back."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from fabverify.model.secrets import Redactor
 from fabverify.model.target import Target
@@ -9,6 +9,7 @@ from fabverify.model.units import MIB
 from fabverify.remote.pool import Pool
 from fabverify.remote.script import Script
 from fabverify.remote.transcript import Transcript
+from fabverify.runner.claims import Claims
 from fabverify.runner.output import Output
 from fabverify.runner.progress import Progress
 from fabverify.runner.signals import Interrupted
@@ -39,6 +40,7 @@ class Fleet:
     output: Output
     progress: Progress
     redact: Redactor
+    claims: Claims = field(default_factory=Claims)
 
     def probe(self, title: str | None, folder: str, errands: Sequence[Errand]) -> Iterator[Answer]:
         return self._send(title, folder, errands, self.pool.forks, MAX_PROBE_BYTES)

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from fabverify.facts.gpu import GPUS
 from fabverify.facts.node import collection_script
 from fabverify.model.results import Finding
+from fabverify.runner.claims import CLAIMED
 from fabverify.runner.fleet import Errand, Fleet
 from fabverify.runner.survey import Surveyed
 from fabverify.stages.eligibility import changed_since_survey, may_be_ours
@@ -16,7 +17,8 @@ _LOOKS, _SECONDS_BETWEEN_LOOKS = 6, 3
 
 def not_idle(nodes: Sequence[Surveyed], folder: str, fleet: Fleet) -> dict[str, Finding]:
     """Why each node that is in use, or has broken since the survey, cannot take part."""
-    excuses: dict[str, Finding] = {}
+    excuses = {node.subject.name: CLAIMED for node in nodes if not fleet.claims.take(node.target)}
+    nodes = [node for node in nodes if node.subject.name not in excuses]
     for look in range(_LOOKS):
         time.sleep(_SECONDS_BETWEEN_LOOKS if look else 0)
         for node in nodes:

@@ -46,8 +46,9 @@ def run(options: RunOptions, progress: Progress) -> tuple[RunRecord, Path]:
                 plan = retest.narrowed(make_plan(options)) if retest else make_plan(options)
                 ledger = Ledger(plan)
             pool = Pool(options.forks, accept_new_host_keys=options.accept_new_host_keys)
-            with closing(pool), signals.allowed():
-                _play(plan, Fleet(pool, output, progress, ledger.redact), ledger)
+            fleet = Fleet(pool, output, progress, ledger.redact)
+            with closing(fleet.claims), closing(pool), signals.allowed():
+                _play(plan, fleet, ledger)
         except OutOfTime:
             ledger.out_of_time()
         except Interrupted as interruption:

@@ -13,7 +13,7 @@ from fabverify.diagnosis.trials import Figure, Lineup, Trial
 from fabverify.hardware.bandwidth import NoRangeError
 from fabverify.model.benchmarks import Expected, Measurement, Row
 from fabverify.model.results import Finding, skipped
-from fabverify.model.units import KIB, MIB
+from fabverify.model.units import GIB, KIB, MIB
 from fabverify.nccl.reader import read_run
 from fabverify.nccl.runs import NcclRun
 from fabverify.stages.bounds import (
@@ -32,7 +32,7 @@ RUN_FAILED = skipped("blocked", "the job failed")
 PEER_MARGIN = 0.9
 
 _MAX_LAST_WORDS = 20_000
-_SMALL, _STEADY = KIB, 256 * MIB
+_SMALL, _STEADY, _FILLS_A_GPU = KIB, 256 * MIB, 0.99 * 8 * GIB
 _NOT_OVER_NVLINK = Finding(
     "fail",
     "the data crossed the network, although NVLink joins the nodes",
@@ -131,6 +131,10 @@ def _bandwidth(
     if not expected and not can_be_declared and all(map(has_own_ranges, job.nodes)):
         why = skipped("not-applicable", "the site's ranges are for all_reduce on whole nodes")
         return replace(why, value=finding.value, unit=finding.unit)
+    if finding.status == "error" and expected and expected[-1].size >= _FILLS_A_GPU:
+        why = skipped("not-applicable", "on so many ranks, latency hides the links at any size")
+        if not yardstick.at(expected[-1].size).is_large:
+            return replace(why, value=finding.value, unit=finding.unit)
     typical = next((band.typical for band in expected if band.low == finding.low), None)
     return replace(finding, typical=typical)
 

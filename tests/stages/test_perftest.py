@@ -110,3 +110,7 @@ def test_gpu_memory_is_used_only_when_both_ends_can():
     assert ["--use_cuda=0" in each for each in commands(CUDA, CUDA)] == [True, False]
     assert "CUDA_VISIBLE_DEVICES=4" in commands(CUDA, CUDA)[0]
     assert "--use_cuda" not in commands(CUDA, HOST_ONLY)[0]
+
+
+def test_a_heading_followed_by_endless_chatter_gives_no_figure():
+    assert bandwidth_in("BW average[Gb/sec]\n" + "many lower case words\n" * 1000) is None

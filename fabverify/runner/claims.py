@@ -1,0 +1,49 @@
+"""Keeps two runs from one controller off the same nodes' GPUs.
+
+Looking at the GPUs is not enough for that: two runs that start together both find them idle.
+"""
+
+import errno
+import fcntl
+import hashlib
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import IO
+
+from fabverify.model.results import skipped
+from fabverify.model.target import Target
+
+CLAIMED = skipped("busy", "another fabverify run is benchmarking it")
+
+
+class Claims:
+    """A node is one locked byte of one file, which the kernel frees however the run ends."""
+
+    def __init__(self) -> None:
+        self._file: IO[bytes] | None = None
+
+    def take(self, target: Target) -> bool:
+        """False if another run has it. Where no lock can be kept, a run goes on without."""
+        try:
+            self._file = self._file or _lock_file().open("ab")
+            fcntl.lockf(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, _offset(target))
+        except (OSError, RuntimeError) as error:
+            return not (self._file and getattr(error, "errno", 0) in (errno.EACCES, errno.EAGAIN))
+        return True
+
+    def close(self) -> None:
+        if self._file:
+            with suppress(OSError):
+                self._file.close()
+
+
+def _lock_file() -> Path:
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fabverify"
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder / "nodes.lock"
+
+
+def _offset(target: Target) -> int:
+    identity = f"{target.name} {target.address} {target.port}".encode()
+    return int.from_bytes(hashlib.sha256(identity).digest()[:7], "big")
