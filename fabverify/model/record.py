@@ -1,17 +1,25 @@
 """The run record, which is all that reports read, and the verdict that follows from it."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from functools import cached_property
 from typing import Literal
 
+from fabverify import __version__
 from fabverify.model.benchmarks import Measurement
+from fabverify.model.comparison import HISTORY, Comparison
 from fabverify.model.results import Culprit, Finding, Result, Status, result_of, skipped
 from fabverify.model.text import counted
 
 Verdict = Literal["pass", "fail", "incomplete", "interrupted"]
+FailOn = Literal["any", "new"]
 
 EXIT_BAD_INPUT = 2
+RUN_COMPLETE = "run.complete"
+# The hosts of these checks may be switches.
+_OF_THE_FABRIC = ("ib.", "switch.", "cabling.")
 _EXIT_CODES: Mapping[Verdict, int] = {"pass": 0, "fail": 1, "incomplete": 3}
 
 
@@ -44,7 +52,9 @@ class RunRecord:
     started: str
     seconds: float = 0.0
     strict: bool = False
+    fail_on: FailOn = "any"
     simulated: bool = False
+    fabverify: str = __version__
     stop: Stop | None = None
     coverage: Coverage = field(default_factory=Coverage)
     results: tuple[Result, ...] = ()
@@ -52,10 +62,43 @@ class RunRecord:
     measurements: tuple[Measurement, ...] = ()
     retest_of: str | None = None  # when the run that this one completes was started
     good_nodes: tuple[str, ...] = ()  # benchmarked, with nothing against them
+    history: Comparison | None = None
+    leaves: Mapping[str, str] = field(default_factory=dict)  # the leaf switches above each host
+    cabled_to: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # by host, then NIC
     facts: Mapping[str, object] = field(default_factory=dict)
 
+    @cached_property
+    def time(self) -> int:
+        return seconds_of(self.started)
+
+    @cached_property
+    def nodes(self) -> tuple[str, ...]:
+        """The GPU nodes, with gpu9 before gpu10."""
+        own = (r for r in self.results if not r.cluster_wide)
+        hosts = {r.hosts[0] for r in own if not r.check.startswith(_OF_THE_FABRIC)}
+        return tuple(sorted(hosts, key=lambda host: (len(host), host)))
+
+    @cached_property
+    def problems(self) -> tuple[Result, ...]:
+        return tuple(r for r in self.results if r.status in ("fail", "error", "warn"))
+
+    @cached_property
+    def counts(self) -> Counter[Status]:
+        return Counter(map(self.counts_as, self.results))
+
+    def since(self, result: Result) -> str | None:
+        """When a finding was first seen, if that was in an earlier run."""
+        if self.history is None or result.status in ("pass", "skip"):
+            return None
+        return self.history.ongoing.get(result.id)
+
     def counts_as(self, result: Result) -> Status:
-        """What decides the verdict: --strict fails unwaived warnings and real skips."""
+        """What decides the verdict.
+
+        --fail-on new sets known findings aside; --strict fails unwaived warnings and real skips.
+        """
+        if self.fail_on == "new" and self.since(result):
+            return "warn" if result.status == "warn" else "skip"
         tolerated = result.status in ("warn", "skip") and result.skip_reason != "not-applicable"
         return "fail" if self.strict and tolerated and not result.waived else result.status
 
@@ -63,10 +106,9 @@ class RunRecord:
     def verdict(self) -> Verdict:
         if self.stop and self.stop.signal:
             return "interrupted"
-        statuses = {self.counts_as(result) for result in self.results}
-        if "fail" in statuses:
+        if self.counts["fail"]:
             return "fail"
-        return "incomplete" if "error" in statuses or "pass" not in statuses else "pass"
+        return "incomplete" if self.counts["error"] or not self.counts["pass"] else "pass"
 
     @property
     def exit_code(self) -> int:
@@ -77,10 +119,15 @@ class RunRecord:
         return _EXIT_CODES[self.verdict]
 
 
+def seconds_of(timestamp: str) -> int:
+    """Since the epoch. Raises ValueError."""
+    return int(datetime.fromisoformat(timestamp).timestamp())
+
+
 def completeness(results: Sequence[Result], coverage: Coverage, stop: Stop | None) -> Result:
     """The `run.complete` result. With it, JUnit is red whenever the exit code is not 0."""
-    finding = _completeness(results, coverage, stop)
-    return result_of(finding, "run.complete", "run", (), cluster_wide=True)
+    finding = _completeness([r for r in results if r.stage != HISTORY], coverage, stop)
+    return result_of(finding, RUN_COMPLETE, "run", (), cluster_wide=True)
 
 
 def _completeness(results: Sequence[Result], coverage: Coverage, stop: Stop | None) -> Finding:

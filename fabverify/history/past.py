@@ -1,0 +1,69 @@
+"""All that is remembered of a cluster. `store` keeps it in a file, and `diff` in memory."""
+
+import math
+from collections.abc import Mapping, MutableMapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from fabverify.model.comparison import EarlierFinding
+from fabverify.model.equipment import Counters
+from fabverify.model.record import Verdict, seconds_of
+
+DAY = 24 * 3600
+
+
+@dataclass(frozen=True, slots=True)
+class Limits:
+    keep_days: float = math.inf
+    drop: float = 0.05  # the share of its bandwidth that a node may lose
+    untested_days: float = 7
+
+
+@dataclass(frozen=True, slots=True)
+class PastRun:
+    started: str
+    playbook: str
+    verdict: Verdict
+    coverage: str
+    simulated: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Visits:
+    first: int
+    benchmarked: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    """A node as it was last seen."""
+
+    started: str
+    boot_id: str | None
+    counters: Counters
+    details: Mapping[str, str]
+
+
+class Point(NamedTuple):
+    time: int
+    value: float
+    partner: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Past:
+    runs: MutableMapping[str, PastRun] = field(default_factory=dict)
+    findings: MutableMapping[str, EarlierFinding] = field(default_factory=dict)  # the open ones
+    visits: MutableMapping[str, Visits] = field(default_factory=dict)
+    readings: MutableMapping[str, Reading] = field(default_factory=dict)
+    trails: MutableMapping[str, list[Point]] = field(default_factory=dict)
+    pinned_runs: MutableMapping[str, PastRun] = field(default_factory=dict)  # one at most
+    pinned_figures: MutableMapping[str, float] = field(default_factory=dict)
+
+    @property
+    def pinned(self) -> str | None:
+        return next((run.started for run in self.pinned_runs.values()), None)
+
+    def run_before(self, time: int) -> str | None:
+        starts = (run.started for run in self.runs.values() if seconds_of(run.started) <= time)
+        return max(starts, key=seconds_of, default=None)

@@ -1,0 +1,90 @@
+"""A node's versions, parts and counters, from its facts as the run record keeps them.
+
+Those facts may come from another version of fabverify, so whatever is not there is left out.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+Kind = Literal["model", "version", "serial", "cable"]
+Counters = Mapping[str, Mapping[str, int]]  # by device, then by counter
+
+_OF_THE_HOST: Mapping[str, tuple[str, ...]] = {
+    "GPU driver": ("gpus", "driver_version"),
+    "CUDA": ("gpus", "cuda_version"),
+    "Fabric Manager": ("daemons", "fabric_manager_version"),
+    "RDMA driver": ("system", "rdma_stack"),
+    "MPI": ("mpirun", "version"),
+    "kernel": ("system", "kernel"),
+    "distribution": ("system", "distribution"),
+}
+_OF_A_GPU: Mapping[str, tuple[Kind, str]] = {
+    "GPU": ("model", "model"),
+    "VBIOS": ("version", "vbios"),
+    "GPU UUID": ("serial", "uuid"),
+}
+_OF_A_NIC: Mapping[str, tuple[Kind, str]] = {
+    "NIC": ("model", "board"),
+    "NIC firmware": ("version", "firmware"),
+    "NIC GUID": ("serial", "guid"),
+}
+_NCCL = "libnccl.so.2."
+
+
+@dataclass(frozen=True, slots=True)
+class Detail:
+    kind: Kind
+    name: str
+    item: str | None
+    value: str
+    alias: str | None = None  # the item as results name it
+
+
+def details_of(facts: object) -> Iterator[Detail]:
+    for name, path in _OF_THE_HOST.items():
+        if value := text_at(facts, *path):
+            yield Detail("version", name, None, value)
+    libraries = _table(facts, "libraries")
+    if versions := sorted(name for name in libraries if name.startswith(_NCCL)):
+        yield Detail("version", "NCCL", None, ", ".join(f"2.{v[len(_NCCL) :]}" for v in versions))
+    # A GPU's index shifts when another is lost; its address does not.
+    devices = [(gpu, "pci", _OF_A_GPU) for gpu in _list(facts, "gpus", "gpus")]
+    devices += [(nic, "name", _OF_A_NIC) for nic in _list(facts, "rdma")]
+    for device, key, wanted in devices:
+        for name, (kind, field) in wanted.items():
+            if value := text_at(device, field):
+                yield Detail(kind, name, text_at(device, key), value, text_at(device, "name"))
+
+
+def counters_of(facts: object) -> Counters:
+    found = [*_table(facts, "counters").items(), *_table(facts, "nvlink_errors").items()]
+    for gpu in _list(facts, "gpus", "gpus"):
+        found.append((text_at(gpu, "name") or "GPU", _table(gpu, "counters")))
+    devices: dict[str, dict[str, int]] = {}
+    for device, counters in found:
+        for name, count in _table(counters).items():
+            if isinstance(count, int):
+                devices.setdefault(device, {})[name] = count
+    return devices
+
+
+def text_at(facts: object, *path: str) -> str | None:
+    value = _at(facts, *path)
+    return value if isinstance(value, str) else None
+
+
+def _at(facts: object, *path: str) -> object:
+    for key in path:
+        facts = facts.get(key) if isinstance(facts, dict) else None
+    return facts
+
+
+def _table(facts: object, *path: str) -> Mapping[str, object]:
+    value = _at(facts, *path)
+    return value if isinstance(value, dict) else {}
+
+
+def _list(facts: object, *path: str) -> list[object]:
+    value = _at(facts, *path)
+    return value if isinstance(value, list) else []

@@ -1,0 +1,209 @@
+import random
+from dataclasses import replace
+
+import pytest
+
+from fabverify.history.difference import difference
+from fabverify.history.looking_back import findings_against, pin, remember
+from fabverify.history.marks import marked
+from fabverify.history.past import Limits, Past
+from fabverify.model.record import Coverage
+from fabverify.model.units import GIB
+from fabverify.reports.junit import junit
+from tests.reports.records import benchmarked, finished, job, result
+
+LIMITS = Limits()
+HOSTS = ["a", "b", "c", "d"]
+FINE = result("pass", check="x.y")
+
+
+def nights(*records, past=None):
+    """Each record as its run would have ended, a day after the one before."""
+    past, ended = past or Past(), []
+    for day, record in enumerate(records, 2):
+        record = replace(record, started=finished(day=day).started)
+        found = findings_against(past, record, LIMITS)
+        ended.append(marked(replace(record, results=(*found, *record.results)), past))
+        remember(past, ended[-1], LIMITS)
+    return ended
+
+
+def warned(record):
+    return [(*r.hosts, r.undecided) for r in record.problems if r.stage == "history"]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "is_fixed"),
+    [
+        (result(), [result("pass")], True),
+        (result(), [result("skip", skip_reason="busy")], False),
+        (result(), [result("pass", host="other")], False),
+        (result(), [result("error", check="ssh.connect")], False),
+        (result("error"), [result("pass", item="x"), result("pass", item="y")], True),
+        (result(item="typo"), [result("pass", item="x")], True),
+        (result(item="lost"), [result("pass", item="x"), result(check="a.count")], False),
+        (result(item="x", test="t"), [result("pass", item="y", test="t")], False),
+        (result(hosts=("a", "b"), cluster_wide=True), [result("pass", host="a")], False),
+    ],
+)
+def test_only_what_was_seen_to_be_right_is_fixed(before, after, is_fixed):
+    history = nights(finished(before), finished(*after))[-1].history
+    assert (len(history.fixed), len(history.not_rechecked)) == (is_fixed, not is_fixed)
+
+
+@pytest.mark.parametrize(
+    ("findings", "codes"),
+    [
+        ([result(), result(), result("pass"), result()], [1, 0, 0, 1]),
+        ([result(), result("skip", skip_reason="busy"), result()], [1, 0, 0]),
+        ([result("warn"), result()], [0, 1]),
+        ([result("error"), result("error"), result(), result("error"), result()], [3, 0, 1, 0, 0]),
+        ([result(), result("warn", waived=True), result()], [1, 0, 1]),
+        ([result(remedy="Reseat it."), result(remedy="Replace it.")], [1, 1]),
+        ([result(value=v, low=300) for v in (200, 190, 185, 170)], [1, 0, 0, 1]),
+        ([result(hosts=tuple(h), cluster_wide=True) for h in ("ab", "a", "abc")], [1, 0, 1]),
+    ],
+)
+def test_fail_on_new_fails_once_and_again_when_it_is_worse(findings, codes):
+    ended = nights(*(finished(FINE, each, fail_on="new") for each in findings))
+
+    assert [record.exit_code for record in ended] == codes
+    for record in ended:
+        xml = "".join(junit(record))
+        assert ("<failure" in xml or "<error" in xml) == bool(record.exit_code)
+
+
+def test_known_findings_do_not_excuse_a_run_that_saw_too_little():
+    down = result("error", check="ssh.connect")
+    short = finished(FINE, down, coverage=Coverage(4, 3, 4), fail_on="new")
+    blind = finished(down, fail_on="new")
+
+    assert [record.exit_code for record in nights(short, short) + nights(blind, blind)] == [3] * 4
+
+
+def alone(**figures):
+    return benchmarked(*(job([host], figures.get(host, 400)) for host in HOSTS))
+
+
+def paired(pairs, slow=""):
+    return benchmarked(*(job(p, 360 if set(p) & set(slow) else 400, "pair") for p in pairs.split()))
+
+
+def test_a_decline_too_slow_for_any_two_nights_is_found_and_stays_found():
+    ended = nights(*(alone(a=400 - 0.5 * day) for day in range(120)))
+
+    told = [day for day, record in enumerate(ended) if warned(record)]
+    assert told == list(range(told[0], 120))
+    assert 40 < told[0] < 65
+    assert warned(ended[-1]) == [("a", False)]
+
+
+@pytest.mark.parametrize("sigma", [0.005, 0.01])
+def test_noise_raises_nothing_in_thousands_of_samples(sigma):
+    noise = random.Random(0)
+    hosts = [f"n{number}" for number in range(50)]
+    runs = [
+        benchmarked(*(job([h], noise.gauss(400, 400 * sigma)) for h in hosts)) for _ in range(40)
+    ]
+    assert not any(map(warned, nights(*runs)))
+
+
+def test_what_all_nodes_lose_is_one_finding_and_blames_none():
+    low = alone(**dict.fromkeys(HOSTS, 360))
+    assert warned(nights(*[alone()] * 4, low, low)[-1]) == [(*HOSTS, True)]
+
+
+def test_a_partner_is_not_blamed_for_a_slide():
+    past = [paired("ab cd")] * 4
+    moving = nights(*past, paired("ab cd", "a"), paired("ac bd", "a"))
+    staying = nights(*past, paired("ab cd", "a"), paired("ab cd", "a"))
+
+    assert warned(moving[-1]) == [("a", False)]
+    assert warned(staying[-1]) == [("a", True), ("b", True)]
+
+
+@pytest.mark.parametrize(
+    ("unlike", "run"),
+    [
+        ({"algorithm": "tree"}, {}),
+        ({"ranks": 4}, {}),
+        ({"sizes": (GIB,)}, {}),
+        ({"command": "env NCCL_MAX_NCHANNELS=2 all_reduce_perf"}, {}),
+        ({}, {"leaves": {"a": "leaf1", "b": "leaf2"}}),
+    ],
+)
+def test_unlike_tests_and_placements_are_not_compared(unlike, run):
+    past = [benchmarked(job("ab", 400, "pair"))] * 4
+    like, other = (
+        benchmarked(job("ab", 350, "pair")),
+        benchmarked(job("ab", 350, "pair", **unlike), **run),
+    )
+
+    assert warned(nights(*past, like, like)[-1])
+    assert not warned(nights(*past, other, other)[-1])
+
+
+def test_a_group_is_compared_only_with_the_same_hosts():
+    past = [benchmarked(job("abc", 400, "all"))] * 4
+    same, other = benchmarked(job("cba", 350, "all")), benchmarked(job("abd", 350, "all"))
+    assert warned(nights(*past, same, same)[-1])
+    assert not warned(nights(*past, other, other)[-1])
+
+
+def test_a_pinned_run_holds_shorter_sweeps_from_the_start():
+    past = Past()
+    pin(past, benchmarked(job("a", 400, sizes=(4 * GIB, 8 * GIB))))
+
+    first, second = nights(*[benchmarked(job("a", 360))] * 2, past=past)
+
+    assert not first.problems
+    assert "below the 398.4 of the run pinned on 2026-01-01" in second.problems[0].message
+
+
+def test_pinning_accepts_a_lower_level():
+    past = Past()
+    slid = nights(*[alone()] * 4, *[alone(a=360)] * 2, past=past)[-1]
+    pin(past, slid)
+
+    assert warned(slid)
+    assert findings_against(past, replace(slid, started=finished(day=9).started), LIMITS)
+    assert not warned(nights(*[finished()] * 7, alone(a=360), past=past)[-1])
+
+
+def seen(boot="1", flaps=0, errors=0, firmware="28.1", guid="aa", port="leaf1/1", cable="to leaf1"):
+    facts = {
+        "system": {"boot_id": boot},
+        "counters": {"nic": {"link_downed": flaps, "symbol_error": errors}},
+        "rdma": [{"name": "nic", "firmware": firmware, "guid": guid}],
+    }
+    uplink = result("pass", cable, "spine", "cabling.plan", item="7")
+    return finished(FINE, uplink, facts={"gpu001": facts}, cabled_to={"gpu001": {"nic": port}})
+
+
+@pytest.mark.parametrize(
+    ("runs", "message"),
+    [
+        ([seen(), seen(flaps=2)], "link_downed grew by 2 since the run of 2026-01-02"),
+        ([seen(), seen(flaps=2, boot="2")], None),
+        ([seen(flaps=9), seen(flaps=1)], None),
+        ([seen(), seen(errors=2000)], None),
+        ([seen(), seen(errors=9000)], "symbol_error grew by 9000 since the run of 2026-01-02"),
+        ([seen(), seen(firmware=None)], None),
+        (
+            [seen(), seen(firmware=None), seen(firmware="28.2")],
+            "NIC firmware changed from 28.1 to 28.2",
+        ),
+        ([seen(), seen(guid="bb")], "NIC GUID changed from aa to bb"),
+        ([seen(), seen(port="leaf2/1")], "far end changed from leaf1/1 to leaf2/1"),
+        ([seen(), seen(cable="to leaf2")], "cabling.plan changed from to leaf1 to to leaf2"),
+    ],
+)
+def test_what_changed_between_runs(runs, message):
+    assert [r.message for r in nights(*runs)[-1].problems] == [message] * bool(message)
+
+
+def test_a_diff_follows_the_order_of_its_arguments():
+    sick, well = finished(result(), day=1), finished(result("pass"), day=2)
+
+    assert (difference(sick, well).fixed, difference(sick, well).new) == ((result(),), ())
+    assert (difference(well, sick).fixed, difference(well, sick).new) == ((), (result(),))
