@@ -90,5 +90,7 @@ class TerminalProgress:
 
 def print_summary(record: RunRecord, folder: Path, *, everything: bool) -> None:
     screen = Screen()
-    reports = Text(f"Reports: {folder}/ (junit.xml, report.json, report.html, evidence/)")
+    names = ["report.html", "junit.xml", "report.json"]
+    names += ["good-nodes.txt"] * bool(record.good_nodes) + ["drain.sh"] * bool(record.culprits)
+    reports = Text(f"Reports: {folder}/ ({', '.join(names)})")
     screen.show([Text(), *summary(record, screen.width, everything=everything), Text(), reports])

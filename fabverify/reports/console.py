@@ -1,19 +1,21 @@
-"""The summary that ends a run: the verdict, each distinct finding once, what was not checked."""
+"""The summary that ends a run. It fits a screen: the verdict, the news, each culprit's story."""
 
 import textwrap
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
 
 from rich.text import Text
 
 from fabverify.model.record import RunRecord, Verdict
 from fabverify.model.results import Result, Status
 from fabverify.model.text import printable
-from fabverify.reports.digest import Entry, digest, every_entry, tally
-from fabverify.reports.unverified import unverified
+from fabverify.reports.digest import NEW, Entry, digest, every_entry, not_applicable, tally
+from fabverify.reports.wording import cropped
 
-_MAX_FINDING_LINES = 28
-_MAX_SKIPS = 5
+_MAX_FINDING_LINES = 24
+_MAX_BRIEFS = 3
+_MAX_CONSEQUENCES = 2
 _MAX_HOSTS_WIDTH = 200
 _INDENT = " " * 6
 _STYLES = {"pass": "bold green", "fail": "bold red", "error": "bold magenta", "warn": "bold yellow"}
@@ -22,24 +24,25 @@ _STYLES = {"pass": "bold green", "fail": "bold red", "error": "bold magenta", "w
 def summary(record: RunRecord, width: int, *, everything: bool = False) -> list[Text]:
     """Lines of Text, never markup, since much of it comes from the nodes."""
     view = digest(record)
-    style = _STYLES.get(record.verdict, _STYLES["error"])
-    lines = [Text(view.headline, style), Text(view.tally)]
-    if view.findings:
-        lines += [Text(), *_findings(view.findings, width, everything)]
-    if caveat := unverified(record.results):
-        lines += [Text(), *_wrapped(caveat, width, "")]
-    if view.not_checked:
-        shown = view.not_checked if everything else view.not_checked[:_MAX_SKIPS]
-        lines += [Text(), Text("Not checked", "bold")]
-        for entry in shown:
-            line = f"{_hosts(entry, everything)}  {entry.subject}: {entry.message}"
-            lines += _wrapped(line, width, "  ")
-        lines += _more(len(view.not_checked) - len(shown))
+    lines = [Text(view.headline, _STYLES.get(record.verdict, _STYLES["error"]))]
+    if view.good:
+        lines.append(Text(view.good if everything else cropped(view.good, width)))
+    lines.append(Text(view.tally))
+    if view.news:
+        lines.append(Text(view.news, "bold"))
+    lines += _findings(view.findings, width, everything)
+    for title, entries in (
+        ("Fixed", view.fixed),
+        ("Found earlier, and not checked again", view.not_rechecked),
+        ("Not checked", view.not_checked),
+        ("Does not apply", not_applicable(record) if everything else ()),
+    ):
+        lines += briefly(title, entries, width, everything=everything)
     return lines
 
 
 def all_findings(title: str, results: Iterable[Result], width: int) -> list[Text]:
-    blocks = (_block(entry, width, everything=False) for entry in every_entry(results))
+    blocks = (story(entry, width, everything=False) for entry in every_entry(results))
     return [Text(printable(title), "bold"), *(line for block in blocks for line in block), Text()]
 
 
@@ -48,35 +51,59 @@ def verdict_line(verdict: Verdict, subject: str, counts: Counter[Status]) -> Tex
     return Text.assemble((f"{verdict.upper()}: {subject}", style), f"; {tally(counts)}")
 
 
-def _findings(entries: Sequence[Entry], width: int, everything: bool) -> list[Text]:
-    lines: list[Text] = []
-    for shown, entry in enumerate(entries):
-        block = list(_block(entry, width, everything))
-        if lines and not everything and len(lines) + len(block) > _MAX_FINDING_LINES:
-            return [*lines, *_more(len(entries) - shown)]
-        lines += block
-    return lines
+def briefly(title: str, entries: Sequence[Entry], width: int, *, everything: bool) -> list[Text]:
+    """A line for each."""
+    lines = [Text(), Text(title, "bold")] if entries else []
+    shown = entries if everything else entries[:_MAX_BRIEFS]
+    for entry in shown:
+        hosts = entry.hosts if everything else cropped(entry.hosts, width // 3)
+        line = f"{hosts}  {entry.subject}: {entry.message}".strip()
+        lines += _wrapped(line if everything else cropped(line, width - 2), width, "  ")
+    return lines + _more(len(entries) - len(shown))
 
 
-def _block(entry: Entry, width: int, everything: bool) -> Iterator[Text]:
-    hosts = _hosts(entry, everything)
+def story(entry: Entry, width: int, *, everything: bool) -> Iterator[Text]:
+    """What is wrong, what followed from it, and what to do."""
+    hosts = entry.hosts if everything else cropped(entry.hosts, _MAX_HOSTS_WIDTH)
     heading = "  ".join(filter(None, (hosts, entry.subject)))
-    first, *rest = _wrapped(f"{entry.status.upper():5} {heading}: {entry.message}", width, "")
+    age = f" [{entry.age}]" if entry.age not in (None, NEW) else ""
+    line = f"{entry.status.upper():5} {heading}: {entry.message}{age}"
+    first, *rest = _wrapped(line, width, "")
     first.stylize(_STYLES.get(entry.status, "dim"), 0, len(_INDENT))
     first.stylize("bold", len(_INDENT), len(_INDENT) + len(hosts))
     yield from (first, *rest)
-    for effect in entry.consequences:
+    if age and not everything:
+        return  # it has been told before
+    for effect in entry.consequences[: None if everything else _MAX_CONSEQUENCES]:
         line = f"hence {effect.subject}: {effect.message}"
-        yield from _wrapped(
-            line
-            if everything
-            else textwrap.shorten(line, width - len(_INDENT), placeholder=" ..."),
-            width,
-        )
+        if not everything:
+            line = textwrap.shorten(line, width - len(_INDENT), placeholder=" ...")
+        yield from _wrapped(line, width)
     if entry.remedy:
         yield from _wrapped(f"fix: {entry.remedy}", width, style="cyan")
     if everything and entry.evidence:
         yield from _wrapped(f"evidence: {entry.evidence}", width, style="dim")
+
+
+def _findings(entries: Sequence[Entry], width: int, everything: bool) -> list[Text]:
+    lines: list[Text] = []
+    shown = 0
+    for title, section in groupby(entries, _section):
+        heading = [Text(), Text(title, "bold")]
+        for entry in section:
+            block = [*heading, *story(entry, width, everything=everything)]
+            if lines and not everything and len(lines) + len(block) > _MAX_FINDING_LINES:
+                return [*lines, *_more(len(entries) - shown)]
+            lines += block
+            heading, shown = [], shown + 1
+    return lines
+
+
+def _section(entry: Entry) -> str:
+    if entry.age not in (None, NEW):
+        return "Ongoing"
+    title = "culprits" if entry.blame else "findings"
+    return f"New {title}" if entry.age else title.capitalize()
 
 
 def _wrapped(line: str, width: int, indent: str = _INDENT, style: str = "") -> list[Text]:
@@ -84,15 +111,7 @@ def _wrapped(line: str, width: int, indent: str = _INDENT, style: str = "") -> l
     wrapper = textwrap.TextWrapper(
         width, indent, _INDENT, break_long_words=False, break_on_hyphens=False
     )
-    return [Text(part, style) for part in wrapper.wrap(line)]
-
-
-def _hosts(entry: Entry, everything: bool) -> str:
-    return entry.hosts if everything else _cropped(entry.hosts, _MAX_HOSTS_WIDTH)
-
-
-def _cropped(text: str, width: int) -> str:
-    return text if len(text) <= width else text[: width - 3] + "..."
+    return [Text(part, style) for part in wrapper.wrap(printable(line))]
 
 
 def _more(count: int) -> list[Text]:

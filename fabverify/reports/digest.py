@@ -1,12 +1,17 @@
 """Folds thousands of results into the few things that a person needs to read."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from fabverify.model.comparison import HISTORY, EarlierFinding
 from fabverify.model.hostlist import fold
 from fabverify.model.record import RunRecord
-from fabverify.model.results import PREFLIGHT, WORST_FIRST, Result, Status
+from fabverify.model.results import PREFLIGHT, WORST_FIRST, Culprit, Result, Status
+from fabverify.model.text import counted
+from fabverify.reports.wording import blame, day, hosts_of, minute
+
+NEW = "new"
 
 _TALLY_WORDS: dict[Status, str] = {
     "pass": "passed",
@@ -25,28 +30,45 @@ class Entry:
     hosts: str
     subject: str
     message: str
-    remedy: str | None
-    evidence: str | None
+    remedy: str | None = None
+    evidence: str | None = None
     consequences: tuple["Entry", ...] = ()
+    age: str | None = None  # "new" or "since DATE", given a history
+    blame: str | None = None  # what kind of culprit it is, if it is one
+    results: tuple[Result, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
 class Digest:
     headline: str
+    good: str | None
     tally: str
-    findings: tuple[Entry, ...]
+    news: str | None
+    findings: tuple[Entry, ...]  # the new first, then culprits, then by severity
+    fixed: tuple[Entry, ...]
+    not_rechecked: tuple[Entry, ...]
     not_checked: tuple[Entry, ...]
 
 
 def digest(record: RunRecord) -> Digest:
-    counts = Counter(result.status for result in record.results)
     labels = " (strict)" * record.strict + " (SIMULATED)" * record.simulated
     labels += f" (with the run of {record.retest_of})" if record.retest_of else ""
+    if record.verdict == "pass" and any(result.status != "warn" for result in record.problems):
+        labels += ", with known faults"
+    history = record.history
+    findings = _findings(record)
+    fixed = _earlier(history.fixed if history else ())
+    not_rechecked = _earlier(history.not_rechecked if history else ())
+    counts = Counter(result.status for result in record.results)
     return Digest(
         headline=f"{record.verdict.upper()}{labels}: {record.coverage}",
+        good=_good(record),
         tally=f"{tally(counts)} in {record.seconds:.0f} s",
-        findings=_findings(record.results),
-        not_checked=_not_checked(record.results),
+        news=_news(history.previous, findings, fixed, not_rechecked) if history else None,
+        findings=findings,
+        fixed=fixed,
+        not_rechecked=not_rechecked,
+        not_checked=_skips(r for r in record.results if r.skip_reason != "not-applicable"),
     )
 
 
@@ -60,20 +82,108 @@ def every_entry(results: Iterable[Result]) -> Iterator[Entry]:
         yield _entry(group)
 
 
-def _findings(results: Iterable[Result]) -> tuple[Entry, ...]:
-    problems = {r.id: r for r in results if r.status in ("fail", "error", "warn")}
+def entries_of(results: Iterable[Result]) -> list[Entry]:
+    """Each cause, with what follows from it."""
+    entries = _causes(results, lambda _: None)
+    return sorted(entries, key=lambda entry: WORST_FIRST.index(entry.status))
+
+
+def not_applicable(record: RunRecord) -> tuple[Entry, ...]:
+    return _skips(result for result in record.results if result.skip_reason == "not-applicable")
+
+
+def _good(record: RunRecord) -> str | None:
+    if not record.coverage.required:
+        return None
+    good = f"{len(record.good_nodes)} of {counted(record.coverage.nodes, 'node')} good"
+    return f"{good}: {fold(record.good_nodes)}" if record.good_nodes else good
+
+
+def _news(
+    previous: str | None, findings: Sequence[Entry], fixed: Sequence[Entry], left: Sequence[Entry]
+) -> str:
+    if previous is None:
+        return "This is the first run in the history"
+    ages = Counter(entry.age == NEW for entry in findings if entry.age)
+    counts = {"ongoing": ages[False], "fixed": len(fixed), "not checked again": len(left)}
+    parts = [f"{ages[True]} new" if ages[True] else "nothing new"]
+    parts += [f"{count} {word}" for word, count in counts.items() if count]
+    return f"Since the run of {minute(previous)}: {', '.join(parts)}"
+
+
+def _findings(record: RunRecord) -> tuple[Entry, ...]:
+    def age_of(result: Result) -> str | None:
+        since = record.since(result)
+        return f"since {day(since)}" if since else NEW if record.history else None
+
+    entries = _with_culprits(_causes(record.problems, age_of), record.culprits)
+    return tuple(
+        sorted(
+            entries,
+            key=lambda e: (e.age not in (NEW, None), not e.blame, WORST_FIRST.index(e.status)),
+        )
+    )
+
+
+def _causes(results: Iterable[Result], age_of: Callable[[Result], str | None]) -> list[Entry]:
+    problems = {result.id: result for result in results}
+    roots: defaultdict[str | None, list[Result]] = defaultdict(list)
     effects: defaultdict[str, list[Result]] = defaultdict(list)
     for result in problems.values():
-        cause = result
-        while cause.explained_by:
+        cause, passed = result, set()
+        while cause.explained_by in problems and cause.id not in passed:
+            passed.add(cause.id)
             cause = problems[cause.explained_by]
-        if cause is not result and result.status == "fail":
+        # What is new can fail the build, and so must not be tucked under a known cause.
+        if cause is result or age_of(result) == NEW != age_of(cause):
+            roots[age_of(result)].append(result)
+        elif result.status == "fail":
             effects[cause.id].append(result)
-    entries = [
-        _entry(group, [effect for result in group for effect in effects.get(result.id, ())])
-        for group in _groups(result for result in problems.values() if not result.explained_by)
+    return [
+        replace(_entry(group, [e for result in group for e in effects.get(result.id, ())]), age=age)
+        for age, alike in roots.items()
+        for group in _groups(alike)
     ]
-    return tuple(sorted(entries, key=lambda entry: WORST_FIRST.index(entry.status)))
+
+
+def _with_culprits(entries: Sequence[Entry], culprits: Iterable[Culprit]) -> list[Entry]:
+    """Most culprits restate one finding, which then speaks for them. The others get an entry."""
+    told = list(entries)
+    failures: defaultdict[str, list[tuple[int, Result]]] = defaultdict(list)
+    for index, entry in enumerate(entries):
+        for result in entry.results if entry.status == "fail" else ():
+            for host in result.hosts:
+                failures[host].append((index, result))
+    for culprit in culprits:
+        related = [each for host in culprit.hosts for each in failures.get(host, ())]
+        restated = [index for index, result in related if result.message in culprit.cause]
+        for index in set(restated):
+            remedy = culprit.remedy or entries[index].remedy
+            told[index] = replace(entries[index], blame=blame(culprit), remedy=remedy)
+        if not restated:
+            told.append(_of_culprit(culprit, [entries[index] for index, _ in related]))
+    return told
+
+
+def _of_culprit(culprit: Culprit, related: Sequence[Entry]) -> Entry:
+    ages = [entry.age for entry in related if entry.age]
+    return Entry(
+        status="fail",
+        hosts=fold(culprit.hosts),
+        subject=" ".join(filter(None, (culprit.kind, culprit.item))),
+        message=culprit.cause,
+        remedy=culprit.remedy,
+        evidence=next((entry.evidence for entry in related), None),
+        age=min(ages, default=None),  # "new" sorts before any "since"
+        blame=blame(culprit),
+    )
+
+
+def _earlier(findings: Sequence[EarlierFinding]) -> tuple[Entry, ...]:
+    """Their evidence is in another run's folder."""
+    since = {finding.id: f"since {day(finding.since)}" for finding in findings}
+    results = (replace(finding.result, evidence=None) for finding in findings)
+    return tuple(_causes(results, lambda result: since.get(result.id)))
 
 
 def _groups(results: Iterable[Result]) -> list[list[Result]]:
@@ -97,38 +207,38 @@ def _entry(group: Sequence[Result], effects: Sequence[Result] = ()) -> Entry:
     varies = any(result.message != first.message for result in group)
     return Entry(
         status=first.status,
-        hosts=fold(host for result in group for host in result.hosts),
+        hosts=hosts_of(group),
         subject=" ".join(filter(None, (first.check, items, stages and f"({stages})"))),
-        message=f"such as {first.hosts[0]}: {first.message}" if varies else first.message,
+        message=f"such as {fold(first.hosts[:1])}: {first.message}" if varies else first.message,
         remedy=first.remedy,
         evidence=first.evidence,
         consequences=tuple(map(_entry, _groups(effects))),
+        results=tuple(group),
     )
 
 
-def _not_checked(results: Iterable[Result]) -> tuple[Entry, ...]:
+def _skips(results: Iterable[Result]) -> tuple[Entry, ...]:
+    """What follows from a finding that is shown anyway comes last."""
     by_reason: defaultdict[str, list[Result]] = defaultdict(list)
     for result in results:
         is_unreached = result.check == "ssh.connect" and result.status == "error"
         if is_unreached or (result.status == "skip" and result.hosts):
             by_reason["no answer over SSH" if is_unreached else result.message].append(result)
-    return tuple(
-        Entry("skip", fold(h for r in group for h in r.hosts), _skipped(group), reason, None, None)
-        for reason, group in by_reason.items()
-    )
+    ordered = sorted(by_reason.items(), key=lambda each: each[1][0].skip_reason == "blocked")
+    return tuple(Entry("skip", hosts_of(group), _skipped(group), why) for why, group in ordered)
 
 
 def _skipped(group: Sequence[Result]) -> str:
     """Names whole stages where they were skipped whole, and single checks otherwise."""
     if group[0].check == "ssh.connect":
         return "everything"
-    checks = ", ".join(dict.fromkeys(result.check for result in group))
+    checks = dict.fromkeys(result.check for result in group)
     stages = _stages(result for result in group if result.stage != PREFLIGHT)
-    first_of_stage = "nccl.transport" if group[0].stage == "all" else "nccl.run"
-    if group[0].check == first_of_stage:
+    if "nccl.run" in checks or ("nccl.transport" in checks and group[0].stage == "all"):
         return f"benchmarks ({stages})"
-    return f"{checks} ({stages})" if stages else checks
+    return f"{', '.join(checks)} ({stages})" if stages else ", ".join(checks)
 
 
 def _stages(results: Iterable[Result]) -> str:
-    return ", ".join(dict.fromkeys(result.stage for result in results))
+    names = (r.test or r.stage if r.stage == HISTORY else r.stage for r in results)
+    return ", ".join(dict.fromkeys(names))

@@ -1,21 +1,24 @@
 """The reports that a run writes, by file name."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from fabverify.model.record import RunRecord
+from fabverify.reports.drain import drain_script
 from fabverify.reports.html import html
 from fabverify.reports.json_report import json_report
 from fabverify.reports.junit import junit
 
 
-def good_nodes(record: RunRecord) -> Iterable[str]:
-    """One name a line and nothing else, for `--limit @FILE` and Slurm's `--nodefile`."""
+def good_nodes(record: RunRecord) -> Iterator[str]:
+    """A name a line, as `srun --nodelist` and `mpirun --hostfile` read them."""
     return (f"{host}\n" for host in record.good_nodes)
 
 
+# The page is last: it is the most work, and the others do not wait for it.
 REPORTS: Mapping[str, Callable[[RunRecord], Iterable[str]]] = {
     "junit.xml": junit,
     "report.json": json_report,
-    "report.html": html,
     "good-nodes.txt": good_nodes,
+    "drain.sh": drain_script,
+    "report.html": html,
 }

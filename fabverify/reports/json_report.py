@@ -4,10 +4,9 @@ import json
 from collections.abc import Iterable, Iterator
 from dataclasses import fields
 
-from fabverify import __version__
 from fabverify.model.plain import plain
 from fabverify.model.record import RunRecord
-from fabverify.model.results import Result
+from fabverify.model.results import WORST_FIRST, Result
 
 SCHEMA = 1
 
@@ -20,40 +19,27 @@ def result_json(result: Result) -> dict[str, object]:
 
 def json_report(record: RunRecord) -> Iterator[str]:
     """One entry a line, which suits grep and never holds the whole document in memory."""
-    heading = {
-        "schema": SCHEMA,
-        "fabverify": __version__,
+    outcome = {
         "verdict": record.verdict,
         "exit_code": record.exit_code,
         "finished": record.stop is None,
-        "simulated": record.simulated,
-        "strict": record.strict,
-        "inventory": record.inventory,
-        "playbook": record.playbook,
-        "started": record.started,
-        "retest_of": record.retest_of,
-        "seconds": round(record.seconds, 2),
-        "stop": plain(record.stop),
-        "coverage": plain(record.coverage),
-        "good_nodes": record.good_nodes,
+        "counts": {status: record.counts[status] for status in WORST_FIRST},
     }
-    yield "{\n"
-    for key, value in heading.items():
-        yield f'"{key}": {json.dumps(value)},\n'
-    for key, entries in (
-        ("culprits", map(plain, record.culprits)),
-        ("results", map(result_json, record.results)),
-        ("measurements", map(plain, record.measurements)),
-    ):
-        yield f'"{key}": ['
-        yield from _lines(map(json.dumps, entries))
-        yield "],\n"
-    yield '"facts": {'
-    yield from _lines(f"{json.dumps(host)}: {json.dumps(f)}" for host, f in record.facts.items())
-    yield "}\n}\n"
+    own = {field.name: getattr(record, field.name) for field in fields(record)}
+    yield f'{{\n"schema": {SCHEMA}'
+    for key, value in {**outcome, **own}.items():
+        yield f',\n"{key}": '
+        if value and isinstance(value, tuple) and not isinstance(value[0], str):
+            entries = map(result_json if key == "results" else plain, value)
+            yield from _lines("[", map(json.dumps, entries), "]")
+        elif value and key == "facts":
+            yield from _lines("{", (json.dumps(dict([each]))[1:-1] for each in value.items()), "}")
+        else:
+            yield json.dumps(plain(value))
+    yield "\n}\n"
 
 
-def _lines(entries: Iterable[str]) -> Iterator[str]:
+def _lines(opening: str, entries: Iterable[str], closing: str) -> Iterator[str]:
     for index, entry in enumerate(entries):
-        yield f"{',' if index else ''}\n  {entry}"
-    yield "\n"
+        yield f"{',' if index else opening}\n  {entry}"
+    yield f"\n{closing}"

@@ -1,7 +1,9 @@
 """junit.xml. In Jenkins the tree reads stage, then host, then check."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from xml.etree import ElementTree
 
 from junit_xml import TestCase, TestSuite
@@ -9,15 +11,20 @@ from junit_xml import TestCase, TestSuite
 from fabverify.model.hostlist import fold
 from fabverify.model.record import RunRecord
 from fabverify.model.results import Result, Status
-from fabverify.model.text import printable
+from fabverify.model.text import counted, printable
+from fabverify.reports.wording import day, figures
+
+# Jenkins keeps every case of a build in memory.
+MOST_CASES = 25_000
 
 
 def junit(record: RunRecord) -> Iterator[str]:
     """Suite by suite: as one document, a large cluster would take about 1 GB."""
     suites: defaultdict[str, list[Result]] = defaultdict(list)
-    for result in record.results:
+    cases = record.results if len(record.results) <= MOST_CASES else _folded(record)
+    for result in cases:
         suites[_classname(result)].append(result)
-    counts = Counter(record.counts_as(result) for result in record.results)
+    counts = Counter(map(record.counts_as, cases))
     return junit_document(record, counts, (junit_suite(*suite, record) for suite in suites.items()))
 
 
@@ -42,6 +49,23 @@ def junit_suite(classname: str, results: Iterable[Result], record: RunRecord) ->
     return printable(ElementTree.tostring(element, encoding="unicode")) + "\n"
 
 
+def _folded(record: RunRecord) -> list[Result]:
+    """Every problem keeps its own case. The rest of each check becomes one for each outcome."""
+    kept = []
+    alike: defaultdict[tuple[str, str, str | None, str], list[Result]] = defaultdict(list)
+    for result in record.results:
+        if result.cluster_wide or result.status not in ("pass", "skip"):
+            kept.append(result)
+        else:
+            alike[result.stage, result.check, result.test, result.skip_reason or ""].append(result)
+    for (*_, reason), group in alike.items():
+        hosts = tuple(dict.fromkeys(result.hosts[0] for result in group))
+        message = f"{counted(len(group), 'result')}, such as: {group[0].message}"
+        item = f"({reason or 'passing'} hosts)"
+        kept.append(replace(group[0], hosts=hosts, item=item, message=message, cluster_wide=True))
+    return kept
+
+
 def _classname(result: Result) -> str:
     # Jenkins splits a class name at its last dot, so the host must have none.
     host = "cluster" if result.cluster_wide else result.hosts[0].replace(".", "_")
@@ -52,14 +76,16 @@ def _case(classname: str, result: Result, record: RunRecord) -> TestCase:
     case = TestCase(" ".join(filter(None, (result.check, result.test, result.item))), classname)
     hosts = fold(result.hosts) if result.cluster_wide else result.hosts[0]
     subject = " ".join(filter(None, ("SIMULATED" * record.simulated, hosts, result.item)))
-    message = f"{subject}: {result.message}" if subject else result.message
-    details = "\n".join([message, *_details(result)])
+    message = f"{subject}: {_with_figures(result)}" if subject else _with_figures(result)
+    details = "\n".join([message, *_details(result, record)])
     with_remedy = ". ".join(filter(None, (message, result.remedy)))
     match record.counts_as(result):
         case "fail":
             case.add_failure_info(with_remedy, details, result.check)
         case "error":
             case.add_error_info(with_remedy, details, result.check)
+        case "skip" if since := record.since(result):
+            case.add_skipped_info(f"known since {day(since)}: {with_remedy}", details)
         case "skip":
             case.add_skipped_info(f"{result.skip_reason}: {message}")
         case "warn":
@@ -69,8 +95,21 @@ def _case(classname: str, result: Result, record: RunRecord) -> TestCase:
     return case
 
 
-def _details(result: Result) -> Iterator[str]:
+def _with_figures(result: Result) -> str:
+    """Most messages already give the value and the limit that it broke."""
+    if result.status not in ("fail", "error") or result.value is None:
+        return result.message
+    is_high = result.high is not None and result.value > result.high
+    limit = result.high if is_high else result.low
+    said = re.findall(r"\d+(?:\.\d+)?", result.message)
+    if limit is None or (f"{limit:g}" in said and f"{result.value:.4g}" in said):
+        return result.message
+    return f"{result.message} [{figures(result)}]"
+
+
+def _details(result: Result, record: RunRecord) -> Iterator[str]:
     for label, text in (
+        ("Ongoing since", record.since(result)),
         ("Remedy", result.remedy),
         ("Likely cause", result.explained_by),
         ("Expected value from", result.expected_from),

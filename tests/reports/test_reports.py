@@ -1,31 +1,31 @@
 import json
+from collections import Counter
 from xml.etree import ElementTree
 
 import pytest
 import xmlschema
 from hypothesis import given
 from hypothesis import strategies as st
+from junitparser import JUnitXml
+from markdown_it import MarkdownIt
+from prometheus_client.parser import text_string_to_metric_families
 
-from fabverify.model.record import RunRecord
-from fabverify.model.results import Result
+from fabverify.model.comparison import Comparison, EarlierFinding
+from fabverify.model.record import Coverage
+from fabverify.model.results import Culprit
 from fabverify.reports.console import summary
 from fabverify.reports.files import replace_file
 from fabverify.reports.html import html
 from fabverify.reports.json_report import json_report
 from fabverify.reports.junit import junit
+from fabverify.reports.markdown import markdown
+from fabverify.reports.prometheus import prometheus
+from tests.reports.records import large, record, result
 from tests.support import corpus
 
 
-def result(status="fail", message="wrong", host="gpu001", check="a.b", **fields):
-    return Result(status, message, check=check, stage="preflight", hosts=(host,), **fields)
-
-
-def record(*results):
-    return RunRecord("i.yml", "p", "2026-01-02T03:04:05+00:00", 0.1 + 0.2, results=results)
-
-
-def screen(*results, **options):
-    return [line.plain for line in summary(record(*results), 100, **options)]
+def screen(*results, everything=False, **fields):
+    return [line.plain for line in summary(record(*results, **fields), 100, everything=everything)]
 
 
 EVERY_STATUS = [result(s, item=s) for s in ("pass", "warn", "fail", "error", "skip")]
@@ -73,7 +73,7 @@ def test_equal_findings_fold_across_hosts_and_items():
         ),
         result(message="wrong in another way"),
     )
-    assert lines[3:] == [
+    assert lines[4:] == [
         "FAIL  gpu[003,007-009]  a.b mlx5_[0-1]: wrong",
         "      fix: Mend it.",
         "FAIL  gpu001  a.b: wrong in another way",
@@ -87,8 +87,8 @@ def test_the_summary_fits_a_screen_and_says_what_it_left_out():
     lines = screen(*results)
 
     assert len(lines) < 40
-    assert lines[3].startswith("FAIL  last")
-    assert "187 more" in lines[-1]
+    assert lines[4].startswith("FAIL  last")
+    assert "190 more" in lines[-1]
     assert len(screen(*results, everything=True)) > 400
 
 
@@ -102,3 +102,125 @@ def test_a_report_that_fails_midway_leaves_the_old_one_whole(tmp_path):
         replace_file(tmp_path / "junit.xml", pieces())
 
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("junit.xml", "old")]
+
+
+def test_the_summary_leads_with_culprits_and_leaves_out_what_does_not_apply():
+    cause = result(host="b", item="mlx5_1", remedy="Reseat it.")
+    lines = screen(
+        result("warn", "odd", "a"),
+        cause,
+        result(message="slow", host="b", check="c.d", explained_by=cause.id),
+        result("skip", "the fabric is InfiniBand", "a", "roce.gid", skip_reason="not-applicable"),
+        result("skip", "in use", "c", skip_reason="busy"),
+        culprits=(
+            Culprit("nic", ("b",), "mlx5_1", True, "wrong"),
+            Culprit("link", ("x", "y"), "leaf1/7", True, "slow uplink", "Replace it."),
+        ),
+        coverage=Coverage(5, 4, 5),
+        good_nodes=("a",),
+    )
+    assert lines[1] == "1 of 5 nodes good: a"
+    assert list(filter(None, lines[3:])) == [
+        "Culprits",
+        "FAIL  b  a.b mlx5_1: wrong",
+        "      hence c.d: slow",
+        "      fix: Reseat it.",
+        "FAIL  x,y  link leaf1/7: slow uplink",
+        "      fix: Replace it.",
+        "Findings",
+        "WARN  a  a.b: odd",
+        "Not checked",
+        "  c  a.b: in use",
+    ]
+
+
+def test_what_is_new_comes_first_even_when_its_cause_is_known():
+    known, mended = result(remedy="Told before."), result(host="z")
+    effect = result(message="slow", check="c.d", explained_by=known.id)
+    then = "2025-12-30T02:00:00+00:00"
+    fixed = (EarlierFinding(mended.id, then, then, mended),)
+
+    lines = screen(
+        known, effect, history=Comparison(then, None, (effect.id,), {known.id: then}, fixed)
+    )
+
+    assert list(filter(None, lines[2:])) == [
+        "Since the run of 2025-12-30 02:00: 1 new, 1 ongoing, 1 fixed",
+        "New findings",
+        "FAIL  gpu001  c.d: slow",
+        "Ongoing",
+        "FAIL  gpu001  a.b: wrong [since 2025-12-30]",
+        "Fixed",
+        "  z  a.b: wrong",
+    ]
+
+
+def read_back(run):
+    suites = JUnitXml.fromstring("".join(junit(run)).encode())
+    kinds = {"Failure": "fail", "Error": "error", "Skipped": "skip"}
+    cases = [case for suite in suites for case in suite]
+    return suites, Counter(kinds[type(c.result[0]).__name__] if c.result else "pass" for c in cases)
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {},
+        {"strict": True},
+        {"fail_on": "new", "history": Comparison(ongoing={EVERY_STATUS[2].id: "2025-12-30"})},
+    ],
+)
+def test_a_second_junit_reader_agrees_with_report_json_on_every_count(fields):
+    run = record(*EVERY_STATUS, result(host="b"), result("pass", host="c"), **fields)
+
+    suites, read = read_back(run)
+
+    counts = Counter(json.loads("".join(json_report(run)))["counts"])
+    counts["pass"] += counts.pop("warn")
+    assert read == counts
+    assert (suites.tests, suites.failures, suites.errors) == (7, counts["fail"], counts["error"])
+    assert sum(suite.skipped for suite in suites) == counts["skip"]
+
+
+def test_a_large_junit_file_keeps_every_problem_and_folds_the_rest(monkeypatch):
+    monkeypatch.setattr("fabverify.reports.junit.MOST_CASES", 1000)
+    run = large(128, checks=10, items=1)
+
+    suites, read = read_back(run)
+
+    assert read["fail"] == suites.failures == run.counts["fail"] > 0
+    assert read.total() == suites.tests < 40
+
+
+def test_a_junit_failure_has_its_value_limit_and_remedy_in_its_message():
+    grown = result(message="errors grew", remedy="Clean it.", value=300, high=120)
+    failure = ElementTree.fromstring("".join(junit(record(grown)))).find(".//failure")
+    assert failure.get("message") == "gpu001: errors grew [300, expected at most 120]. Clean it."
+
+
+def test_the_official_client_reads_the_prometheus_file():
+    figures = {"value": 200, "low": 400, "unit": "Gb/s", "test": "t", "item": 'a"b\\\n'}
+    run = record(result(**figures), result("pass", host="b"), good_nodes=("b",))
+
+    families = text_string_to_metric_families("".join(prometheus(run)))
+
+    read = {(s.name, *sorted(s.labels.values())): s.value for f in families for s in f.samples}
+    assert read["fabverify_run_exit_code",] == read["fabverify_run_verdict", "fail"] == 1
+    assert (read["fabverify_node_good", "b"], read["fabverify_node_good", "gpu001"]) == (1, 0)
+    labels = sorted(("a.b", "preflight", "t", "gpu001", figures["item"]))
+    assert read[("fabverify_bandwidth_bytes_per_second", *labels)] == 25e9
+
+
+MARKUP = ["`", "``", " ", "\n", "\\", "[a](b)", "![a](b)", "<b>", "*x*", "_x_", "# x", "@all", "x"]
+
+
+@given(st.lists(st.sampled_from(MARKUP), max_size=6).map("".join))
+def test_text_from_a_node_makes_no_markup_in_markdown(text):
+    def shape(words):
+        run = record(result(message=f"x{words}", remedy=f"x{words}", host=f"x{words}"))
+        tokens = MarkdownIt().parse("".join(markdown(run)))
+        parts = [part for token in tokens for part in token.children or [token]]
+        assert not any("@" in part.content for part in parts if part.type == "text")
+        return [part.type for part in parts if part.type not in ("text", "code_inline")]
+
+    assert shape(text) == shape("")

@@ -1,0 +1,31 @@
+"""fabverify diff"""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option, echo
+
+
+def diff(
+    a: Annotated[Path, Argument(metavar="A", readable=False, help="The earlier run's folder.")],
+    b: Annotated[Path, Argument(metavar="B", readable=False, help="The later run's folder.")],
+    as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+    exit_code: Annotated[
+        bool, Option("--exit-code", help="Exit 1 if B has a failure or an error that A has not.")
+    ] = False,
+) -> None:
+    """Compare two saved runs: findings, versions, parts, cabling, counters and bandwidth."""
+    from fabverify.cli.terminal import Screen
+    from fabverify.history.difference import difference
+    from fabverify.reports.difference import difference_json, difference_text
+    from fabverify.reports.saved import read_saved_run
+
+    before, after = read_saved_run(a), read_saved_run(b)
+    found = difference(before, after)
+    if as_json:
+        echo(difference_json(before, after, found))
+    else:
+        screen = Screen()
+        screen.show(difference_text(before, after, found, screen.width))
+    if exit_code and (after.stop or any(result.status != "warn" for result in found.new)):
+        raise Exit(1)

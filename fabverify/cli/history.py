@@ -1,0 +1,95 @@
+"""fabverify history, and the options with which other commands use a history."""
+
+from enum import Enum
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, BadParameter, Option, echo
+
+from fabverify.model.errors import InputError, Origin
+from fabverify.model.record import FailOn
+from fabverify.model.text import counted, printable
+
+_MAX_RUNS = 30
+
+
+class Failing(str, Enum):
+    ANY = "any"
+    NEW = "new"
+
+    def given(self, history: Path | None) -> FailOn:
+        if self is Failing.NEW and history is None:
+            raise BadParameter("it needs --history, to know what is new", param_hint="--fail-on")
+        return self.value
+
+
+HistoryFile = Annotated[
+    Path | None,
+    Option(
+        "--history",
+        metavar="FILE",
+        readable=False,
+        help="Compare with the runs in this file, and add this one.",
+    ),
+]
+FailOnOption = Annotated[
+    Failing, Option("--fail-on", help="With new, known findings do not decide the exit code.")
+]
+
+
+def history(
+    file: Annotated[Path, Argument(metavar="FILE", readable=False, help="A history file.")],
+    add: Annotated[
+        list[Path] | None, Option(metavar="RUN", help="Add this saved run. May be repeated.")
+    ] = None,
+    pin: Annotated[
+        Path | None, Option(metavar="RUN", help="Hold later runs to this saved run's bandwidth.")
+    ] = None,
+    unpin: Annotated[bool, Option("--unpin", help="Hold them to no run.")] = False,
+) -> None:
+    """List the runs in a history file, add saved runs to it, or pin an acceptance run."""
+    from fabverify.history import store
+    from fabverify.model.record import seconds_of
+    from fabverify.reports.wording import minute
+
+    if pin and unpin:
+        raise BadParameter("--pin and --unpin exclude each other")
+    if not (add or pin or file.exists()):
+        raise InputError(Origin(str(file)), "there is no such file")
+    if add or pin or unpin:
+        _change(file, add or [], pin, unpin)
+    with store.reading(file) as past:
+        runs = sorted(past.runs.values(), key=lambda run: seconds_of(run.started))
+        pinned, findings = past.pinned, len(past.findings)
+    for run in runs[-_MAX_RUNS:]:
+        verdict = run.verdict.upper() + " (SIMULATED)" * run.simulated
+        echo(printable(f"{minute(run.started)}  {run.playbook}  {verdict}: {run.coverage}"))
+    echo(
+        f"{counted(len(runs), 'run')}, {counted(findings, 'open finding')}; "
+        + (f"the run of {minute(pinned)} is pinned" if pinned else "no run is pinned")
+    )
+
+
+def _change(file: Path, to_add: list[Path], to_pin: Path | None, should_unpin: bool) -> None:
+    from fabverify.history import store
+    from fabverify.history.looking_back import pin, remember, unpin, why_unfit
+    from fabverify.history.past import Limits
+    from fabverify.reports.saved import read_saved_run
+
+    # Every run is read before any is added, so that a bad one leaves the file as it was.
+    records = {path: read_saved_run(path) for path in (*to_add, *filter(None, [to_pin]))}
+    for path, record in records.items():
+        if record.stop:
+            raise InputError(Origin(str(path)), f"the run did not finish: {record.stop.reason}")
+    if to_pin and not records[to_pin].measurements:
+        raise InputError(Origin(str(to_pin)), "the run has no benchmark to hold later ones to")
+    newest = max((record.time for record in records.values()), default=0)
+    with store.updating(file, newest) as past:
+        for path, record in sorted(records.items(), key=lambda each: each[1].time):
+            if cause := why_unfit(past, record):
+                raise InputError(Origin(str(path)), cause)
+            remember(past, record, Limits())
+        if to_pin:
+            pin(past, records[to_pin])
+        if should_unpin:
+            unpin(past)

@@ -1,0 +1,65 @@
+"""The summary as Markdown, for a ticket or a chat."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+
+from fabverify.model.record import RunRecord
+from fabverify.model.text import excerpt
+from fabverify.reports.digest import Entry, digest
+from fabverify.reports.wording import minute
+
+_MAX_ENTRIES = 20
+_MAX_TEXT = 500
+
+
+def markdown(record: RunRecord) -> Iterator[str]:
+    view = digest(record)
+    yield f"## {view.headline}\n\n"
+    yield f"- {_code(record.inventory)}, playbook {_code(record.playbook)}, "
+    yield f"started {_prose(minute(record.started))}\n- {view.tally}\n"
+    if view.good:
+        count, _, hosts = view.good.partition(": ")
+        yield f"- {count}: {_code(hosts)}\n" if hosts else f"- {count}\n"
+    if view.news:
+        yield f"- {_prose(view.news)}\n"
+    yield from _section("Culprits", [entry for entry in view.findings if entry.blame], _story)
+    yield from _section("Findings", [entry for entry in view.findings if not entry.blame], _story)
+    yield from _section("Fixed", view.fixed, _brief)
+    yield from _section("Found earlier, and not checked again", view.not_rechecked, _brief)
+    yield from _section("Not checked", view.not_checked, _brief)
+
+
+def _section(title: str, entries: Sequence[Entry], tell: Callable[[Entry], str]) -> Iterator[str]:
+    if entries:
+        yield f"\n### {title}\n\n"
+    yield from (f"- {tell(entry)}\n" for entry in entries[:_MAX_ENTRIES])
+    if len(entries) > _MAX_ENTRIES:
+        yield f"- ... and {len(entries) - _MAX_ENTRIES} more, in report.html\n"
+
+
+def _brief(entry: Entry) -> str:
+    return f"{_code(entry.hosts)} {_code(entry.subject)}: {_code(entry.message)}".strip()
+
+
+def _story(entry: Entry) -> str:
+    notes = "; ".join(filter(None, (entry.age, entry.blame)))
+    lines = [f"**{entry.status.upper()}** {f'({_prose(notes)}) ' if notes else ''}{_brief(entry)}"]
+    lines += [f"Hence {_code(each.subject)}: {_code(each.message)}" for each in entry.consequences]
+    if entry.remedy:
+        lines.append(f"Fix: {_prose(entry.remedy)}")
+    return "\n  - ".join(lines)
+
+
+def _code(text: str) -> str:
+    """Only in a code span can a node's text make no link, image or mention."""
+    line = excerpt(text, _MAX_TEXT)
+    fence = "`" * (1 + max(map(len, re.findall("`+", line)), default=0))
+    padding = " " * ("`" in line)
+    return f"{fence}{padding}{line}{padding}{fence}" if line else ""
+
+
+def _prose(text: str) -> str:
+    """Our own words, which may quote a node's. Any word that could be markup becomes code."""
+    words = re.findall(r"(?:`[^`]+`|\S)+", excerpt(text, _MAX_TEXT))
+    is_safe = re.compile(r"(?!.*www\.)\(?(`[^`]+`|[A-Za-z0-9'.,;%/-]+:?)[.,;:)]*").fullmatch
+    return " ".join(word if is_safe(word) else _code(word) for word in words)

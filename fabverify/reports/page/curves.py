@@ -1,0 +1,141 @@
+"""Bandwidth against message size and against node count, each beside its expected band."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from statistics import median_high
+
+from fabverify.model.benchmarks import Measurement
+from fabverify.model.hostlist import fold
+from fabverify.model.text import counted
+from fabverify.model.units import format_size
+
+MAX_OUTLIERS = 3
+_CHARTS_FOR_EACH_TEST = 2
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """What some jobs reached at one size, or at one node count."""
+
+    at: int
+    label: str
+    least: float
+    middle: float
+    most: float
+    low: float | None
+    typical: float | None
+    high: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class Curve:
+    title: str
+    caption: str
+    axis: str
+    steps: tuple[Step, ...]
+    outliers: tuple[tuple[str, Mapping[int, float]], ...] = ()  # the slowest jobs below the band
+
+
+def by_size(measurements: Iterable[Measurement]) -> Iterator[Curve]:
+    """Jobs share a chart where their ranks and their expected band are the same."""
+    tests: defaultdict[tuple[str, str], defaultdict[object, list[Measurement]]]
+    tests = defaultdict(lambda: defaultdict(list))
+    for job in _sweeps(measurements):
+        # A scaling series has its own figure, and only its widest job is drawn here.
+        test = f"{job.collective} {job.algorithm}" if job.stage == "scale" else job.test
+        tests[job.stage, test][job.ranks, len(job.hosts), job.expected[-1:]].append(job)
+    for shapes in tests.values():
+        # Searching for a fault leaves jobs of many shapes. The widest come first.
+        widest = sorted(shapes.values(), key=lambda jobs: (-_reach(jobs), -jobs[0].ranks))
+        wanted = 1 if widest[0][0].stage == "scale" else _CHARTS_FOR_EACH_TEST
+        yield from map(_size_curve, widest[:wanted])
+
+
+def by_nodes(measurements: Iterable[Measurement]) -> Iterator[Curve]:
+    kinds: defaultdict[tuple[str, str], list[Measurement]] = defaultdict(list)
+    for job in _sweeps(measurements):
+        if job.item is None:
+            kinds[job.collective, _algorithm(job)].append(job)
+    for (collective, algorithm), jobs in kinds.items():
+        sizes: defaultdict[int, defaultdict[int, list[Measurement]]]
+        sizes = defaultdict(lambda: defaultdict(list))
+        for job in jobs:
+            for size in _figures(job):
+                sizes[size][len(job.hosts)].append(job)
+        size = max(sizes, key=lambda size: (len(sizes[size]), size))
+        counts = dict(sorted(sizes[size].items()))
+        if len(counts) > 1:
+            ranks = sorted(job.ranks for each in counts.values() for job in each)
+            yield Curve(
+                f"{collective} by node count",
+                f"{collective} at {format_size(size)}, {ranks[0]} to {ranks[-1]} ranks, "
+                f"{algorithm}; bus bandwidth in GB/s",
+                "nodes",
+                tuple(_step(count, str(count), each, size) for count, each in counts.items()),
+            )
+
+
+def _sweeps(measurements: Iterable[Measurement]) -> Iterator[Measurement]:
+    return (job for job in measurements if job.program == "nccl-tests" and _figures(job))
+
+
+def _reach(jobs: Sequence[Measurement]) -> int:
+    return len({host for job in jobs for host in job.hosts})
+
+
+def _algorithm(job: Measurement) -> str:
+    return job.algorithm or "algorithm by NCCL"
+
+
+def _nominal(size: int) -> int:
+    """Collectives that divide by the rank count round their sizes down a little."""
+    power: int = 2 ** round(math.log2(size))
+    return power if 0.99 * power <= size <= power else size
+
+
+def _figures(job: Measurement) -> dict[int, float]:
+    return {_nominal(row.size): row.busbw for row in job.rows if row.size > 0}
+
+
+def _size_curve(jobs: Sequence[Measurement]) -> Curve:
+    first, figures = jobs[0], [_figures(job) for job in jobs]
+    sizes = sorted({size for each in figures for size in each})
+    steps = tuple(
+        _summary(size, format_size(size), [f[size] for f in figures if size in f], first, size)
+        for size in sizes
+    )
+    last, floor = sizes[-1], steps[-1].low or 0
+    slow = [
+        (job, each)
+        for job, each in zip(jobs, figures, strict=True)
+        if each.get(last, floor) < floor
+    ]
+    slowest = {_name(job): each for job, each in sorted(slow, key=lambda pair: pair[1][last])}
+    span = " to ".join(dict.fromkeys((steps[0].label, steps[-1].label)))
+    return Curve(
+        f"{first.stage}: {first.test}",
+        f"{first.collective}, {span}, {counted(first.ranks, 'rank')} on "
+        f"{counted(len(first.hosts), 'node')}, {_algorithm(first)}; bus bandwidth in GB/s; "
+        + counted(len(jobs), "job")
+        + (f", {len(slow)} below the band" if slow else ""),
+        "message size",
+        steps,
+        tuple(slowest.items())[:MAX_OUTLIERS],
+    )
+
+
+def _name(job: Measurement) -> str:
+    return " ".join(filter(None, (fold(job.hosts), job.item)))
+
+
+def _step(at: int, label: str, jobs: Sequence[Measurement], size: int) -> Step:
+    banded = next((job for job in jobs if job.expected), jobs[0])
+    return _summary(at, label, [_figures(job)[size] for job in jobs], banded, size)
+
+
+def _summary(at: int, label: str, values: Sequence[float], job: Measurement, size: int) -> Step:
+    band = next((e for e in job.expected if e.size > 0 and _nominal(e.size) == size), None)
+    limits = (band.low, band.typical, band.high) if band else (None, None, None)
+    return Step(at, label, min(values), median_high(values), max(values), *limits)

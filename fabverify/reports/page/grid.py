@@ -1,0 +1,98 @@
+"""The node-by-check grid. Nodes with the same results share a row."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from fabverify.model.comparison import HISTORY
+from fabverify.model.hostlist import fold
+from fabverify.model.record import RunRecord
+from fabverify.model.results import WORST_FIRST, Result, Status
+from fabverify.reports.wording import cropped
+
+MAX_ROWS = 120
+_LABEL_WIDTH = 27
+
+_RANKS = {status: rank for rank, status in enumerate(WORST_FIRST)}
+
+
+@dataclass(frozen=True, slots=True)
+class Cell:
+    status: Status
+    note: str
+    finding: int | None  # its number on the page
+
+
+@dataclass(frozen=True, slots=True)
+class GridRow:
+    label: str
+    hosts: str
+    count: int
+    cells: tuple[Cell | None, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Grid:
+    columns: tuple[str, ...]
+    rows: tuple[GridRow, ...]
+    left_out: int  # nodes
+
+
+def grid(record: RunRecord, numbers: Mapping[str, int]) -> Grid:
+    """`numbers` leads from a result's id to the finding that tells of it."""
+    worst: dict[str, dict[str, Result]] = {host: {} for host in record.nodes}
+    stages: defaultdict[str, dict[str, None]] = defaultdict(dict)
+    for result in record.results:
+        if result.skip_reason == "not-applicable":
+            continue
+        # What could not be pinned on a node must not look like a fault of each.
+        is_own = not result.cluster_wide or result.status in ("pass", "error")
+        column, rank = _column(result), _RANKS[result.status]
+        for cells in (worst[host] for host in result.hosts if is_own and host in worst):
+            stages[result.stage][column] = None
+            if column not in cells or rank < _RANKS[cells[column].status]:
+                cells[column] = result
+    columns = tuple(dict.fromkeys(column for stage in stages.values() for column in stage))
+    alike: defaultdict[tuple[object, ...], list[str]] = defaultdict(list)
+    for host, cells in worst.items():
+        alike[tuple(_look(cells.get(column), numbers) for column in columns)].append(host)
+    groups = sorted(alike.values(), key=lambda hosts: _severity(worst[hosts[0]]))
+    shown = groups
+    if len(groups) > MAX_ROWS:
+        shown = [*groups[: MAX_ROWS - 1], max(groups[MAX_ROWS - 1 :], key=len)]
+    rows = tuple(_row(hosts, columns, worst[hosts[0]], numbers) for hosts in shown)
+    return Grid(columns, rows, len(worst) - sum(row.count for row in rows))
+
+
+def _column(result: Result) -> str:
+    if not result.test or result.stage == HISTORY:
+        return result.check
+    return f"{result.stage}: {result.check.partition('.')[2]}"
+
+
+def _look(result: Result | None, numbers: Mapping[str, int]) -> object:
+    if result is None or result.status in ("pass", "skip"):
+        return result and result.status
+    return result.status, numbers.get(result.id)
+
+
+def _severity(cells: Mapping[str, Result]) -> int:
+    return min((_RANKS[result.status] for result in cells.values()), default=0)
+
+
+def _row(
+    hosts: Sequence[str],
+    columns: Sequence[str],
+    cells: Mapping[str, Result],
+    numbers: Mapping[str, int],
+) -> GridRow:
+    def cell(result: Result) -> Cell:
+        subject = " ".join(filter(None, (hosts[0], result.check, result.item)))
+        return Cell(result.status, f"{subject}: {result.message}", numbers.get(result.id))
+
+    label = folded = fold(hosts)
+    if len(folded) > _LABEL_WIDTH:
+        rest = f" and {len(hosts) - 1} more" * (len(hosts) > 1)
+        label = cropped(hosts[0], _LABEL_WIDTH - len(rest)) + rest
+    own = tuple(cell(cells[column]) if column in cells else None for column in columns)
+    return GridRow(label, folded, len(hosts), own)

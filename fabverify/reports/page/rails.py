@@ -1,0 +1,98 @@
+"""The node-by-rail heat maps: one for each test of single NICs, or else their link rates."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from statistics import median
+
+from fabverify.model.benchmarks import Measurement
+from fabverify.model.record import RunRecord
+from fabverify.model.results import WORST_FIRST, Result
+from fabverify.model.units import format_size
+
+MAX_NODES = 24
+MAX_RAILS = 32
+# How far short of the median a figure is, for each shade after the first
+SHADES = (0.02, 0.05, 0.15, 0.3)
+
+_MEASURED = ("nccl.bandwidth", "perftest.bandwidth", "perftest.latency")
+
+
+@dataclass(frozen=True, slots=True)
+class Tile:
+    result: Result
+    shade: int | None  # None where there is no figure
+
+
+@dataclass(frozen=True, slots=True)
+class HeatMap:
+    title: str
+    caption: str
+    unit: str | None
+    rails: tuple[str, ...]
+    rows: tuple[tuple[str, tuple[Tile | None, ...]], ...]
+    medians: tuple[float | None, ...]  # of every node, shown or not
+    nodes: int
+
+
+def heat_maps(record: RunRecord) -> Iterator[HeatMap]:
+    tests: defaultdict[tuple[str, str, str | None], list[Result]] = defaultdict(list)
+    for result in record.results:
+        if result.check in (*_MEASURED, "rdma.link") and result.item and not result.cluster_wide:
+            tests[result.check, result.stage, result.test].append(result)
+    valued = {key: each for key, each in tests.items() if any(r.value is not None for r in each)}
+    measured = {key: each for key, each in valued.items() if key[0] in _MEASURED}
+    jobs = {(job.stage, job.test): job for job in record.measurements if job.rows}
+    for (check, stage, test), results in (measured or valued).items():
+        if check == "rdma.link":
+            yield _heat_map("Link rate", "as each port reports it; no rail was tested", results)
+        else:
+            yield _heat_map(
+                f"{stage}: {check}", _caption(test, jobs.get((stage, test or ""))), results
+            )
+
+
+def _caption(test: str | None, job: Measurement | None) -> str:
+    if job is None:
+        return f"{test}, between two NICs"
+    size = format_size(max(row.size for row in job.rows))
+    if job.program != "nccl-tests":
+        return f"{job.program} at {size}, between two NICs"
+    return f"{job.collective} at {size}, {job.ranks} ranks, {job.algorithm or 'algorithm by NCCL'}"
+
+
+def _heat_map(title: str, caption: str, results: Sequence[Result]) -> HeatMap:
+    valued = [result for result in results if result.value is not None]
+    usual = median(result.value or 0 for result in valued)
+    sign = -1 if results[0].check.endswith("latency") else 1
+
+    def shortfall(result: Result) -> float:
+        return sign * (1 - result.value / usual) if usual and result.value is not None else 0
+
+    def tile(result: Result) -> Tile:
+        shade = sum(shortfall(result) >= step for step in SHADES)
+        return Tile(result, None if result.value is None else shade)
+
+    nodes: defaultdict[str, dict[str, Result]] = defaultdict(dict)
+    by_rail: defaultdict[str, list[float]] = defaultdict(list)
+    for result in results:
+        nodes[result.hosts[0]][result.item or ""] = result
+        by_rail[result.item or ""] += [] if result.value is None else [result.value]
+
+    def trouble(host: str) -> tuple[int, float]:
+        own = nodes[host].values()
+        statuses = (r.status for r in own if r.status != "skip")
+        return min(map(WORST_FIRST.index, statuses), default=5), -max(map(shortfall, own))
+
+    rails = tuple(sorted(by_rail, key=_naturally)[:MAX_RAILS])
+    shown = sorted(sorted(nodes, key=trouble)[:MAX_NODES], key=_naturally)
+    rows = tuple(
+        (host, tuple(tile(nodes[host][rail]) if rail in nodes[host] else None for rail in rails))
+        for host in shown
+    )
+    medians = tuple(median(by_rail[rail]) if by_rail[rail] else None for rail in rails)
+    return HeatMap(title, caption, valued[0].unit, rails, rows, medians, len(nodes))
+
+
+def _naturally(name: str) -> tuple[int, str]:
+    return len(name), name

@@ -1,0 +1,72 @@
+"""The run as a textfile for node_exporter. Its statuses are the true ones, known or not."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import get_args
+
+from prometheus_client import CollectorRegistry, Gauge, generate_latest
+
+from fabverify.model.hostlist import fold
+from fabverify.model.record import RunRecord, Verdict
+from fabverify.reports.wording import cropped
+
+_BYTES_PER_SECOND = {"GB/s": 1e9, "Gb/s": 1e9 / 8}
+_MAX_LABEL = 200
+
+Series = Mapping[tuple[str, ...], float]
+
+
+def prometheus(record: RunRecord) -> Iterator[str]:
+    registry = CollectorRegistry()
+    for name, meaning, labels, series in (*_of_the_run(record), *_of_the_nodes(record)):
+        gauge = Gauge(f"fabverify_{name}", meaning, labels.split(), registry=registry)
+        for values, number in series.items():
+            (gauge.labels(*values) if values else gauge).set(number)
+    yield generate_latest(registry).decode()
+
+
+def _of_the_run(record: RunRecord) -> Iterator[tuple[str, str, str, Series]]:
+    for name, meaning, number in (
+        ("run_start_time_seconds", "When the run started.", record.time),
+        ("run_duration_seconds", "How long it took.", record.seconds),
+        ("run_exit_code", "Its exit code.", record.exit_code),
+        ("run_simulated", "1 if the cluster was simulated.", record.simulated),
+        ("nodes", "Nodes in the run.", record.coverage.nodes),
+        ("nodes_benchmarked", "Nodes that got their benchmarks.", record.coverage.benchmarked),
+        ("nodes_good", "Nodes benchmarked with nothing against them.", len(record.good_nodes)),
+    ):
+        yield name, meaning, "", {(): number}
+    verdicts: Series = {(verdict,): verdict == record.verdict for verdict in get_args(Verdict)}
+    yield "run_verdict", "1 for the run's verdict.", "verdict", verdicts
+    counts: Series = Counter(
+        (result.stage, result.check, result.status) for result in record.results
+    )
+    yield "results", "Results of each check, by status.", "stage check status", counts
+    if history := record.history:
+        ages: Series = {(age,): len(getattr(history, age)) for age in ("new", "ongoing", "fixed")}
+        yield "findings", "Findings against the history.", "age", ages
+
+
+def _of_the_nodes(record: RunRecord) -> Iterator[tuple[str, str, str, Series]]:
+    good = set(record.good_nodes)
+    yield "node_good", "1 for a good node.", "node", {(n,): n in good for n in record.nodes}
+    problems: Series = Counter(
+        (r.hosts[0], r.check, r.status) for r in record.problems if not r.cluster_wide
+    )
+    yield "node_findings", "Failures, errors and warnings.", "node check status", problems
+    culprits: Series = {
+        (c.kind, cropped(fold(c.hosts), _MAX_LABEL), c.item or "", str(c.confirmed).lower()): 1
+        for c in record.culprits
+    }
+    yield "culprit", "Something to repair or look into.", "kind nodes item confirmed", culprits
+    measured: dict[tuple[str, ...], float] = {}
+    floors: dict[tuple[str, ...], float] = {}
+    for r in record.results:
+        if r.test and r.stage != "history" and (scale := _BYTES_PER_SECOND.get(r.unit or "")):
+            key = (r.check, r.stage, r.test, "" if r.cluster_wide else r.hosts[0], r.item or "")
+            for series, value in ((measured, r.value), (floors, r.low)):
+                if value is not None:
+                    series[key] = value * scale
+    labels = "check stage test node item"
+    yield "bandwidth_bytes_per_second", "The bandwidth that was judged.", labels, measured
+    yield "bandwidth_floor_bytes_per_second", "The least that was expected.", labels, floors

@@ -1,0 +1,53 @@
+"""Phrases that several formats share."""
+
+from collections.abc import Iterable
+
+from fabverify.model.hostlist import fold
+from fabverify.model.results import Culprit, Result
+from fabverify.model.units import format_size
+
+
+def day(timestamp: str) -> str:
+    return timestamp[:10]
+
+
+def minute(timestamp: str) -> str:
+    return timestamp[:16].replace("T", " ")
+
+
+def cropped(text: str, width: int) -> str:
+    return text if len(text) <= width else text[: width - 3] + "..."
+
+
+def quantity(value: float, unit: str | None = None) -> str:
+    if unit == "B":
+        return format_size(value)
+    number = f"{value:.0f}" if 1e4 <= abs(value) < 1e15 else f"{value:.4g}"
+    return f"{number} {unit}" if unit else number
+
+
+def limits(low: float | None, high: float | None, unit: str | None) -> str:
+    if low is not None and high is not None:
+        return f"{quantity(low, unit)} to {quantity(high, unit)}"
+    if low is not None:
+        return f"at least {quantity(low, unit)}"
+    return "" if high is None else f"at most {quantity(high, unit)}"
+
+
+def figures(result: Result) -> str:
+    """As in "200 Gb/s, expected at least 400 Gb/s"."""
+    if result.value is None:
+        return ""
+    wanted = limits(result.low, result.high, result.unit)
+    return quantity(result.value, result.unit) + (f", expected {wanted}" if wanted else "")
+
+
+def blame(culprit: Culprit) -> str:
+    kind = {"nic": "NIC", "shared": "shared cause"}.get(culprit.kind, culprit.kind)
+    if culprit.confirmed:
+        return f"{kind}, confirmed"
+    return "undecided" if culprit.kind == "shared" else f"{kind}, suspected"
+
+
+def hosts_of(results: Iterable[Result]) -> str:
+    return fold(host for result in results for host in result.hosts)

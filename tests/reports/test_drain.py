@@ -1,0 +1,82 @@
+import os
+import shutil
+import subprocess
+
+import pytest
+
+from fabverify.model.record import Coverage
+from fabverify.model.results import Culprit
+from fabverify.reports.drain import drain_script
+from tests.lab.conftest import unavailable
+from tests.reports.records import record
+
+AWKWARD = 'it said "it\'s $(touch said) `down`"\nState=DOWN; #'
+CULPRITS = (
+    Culprit("nic", ("gpu1",), "mlx5_4", True, "port is DOWN"),
+    Culprit("node", ("gpu1",), None, True, "memlock is 64 KiB"),
+    Culprit("node", ("gpu0",), None, True, "not in Slurm"),
+    Culprit("node", ("gpu2.example.org",), None, True, AWKWARD),
+    Culprit("node", ("gpu3",), None, False, "suspected"),
+    Culprit("node", ("gpu3", "gpu4"), None, True, "the whole job"),
+    Culprit("shared", ("gpu4",), None, True, "shared"),
+    Culprit("link", ("gpu5",), "leaf1/7", True, "uplink"),
+    Culprit("switch", ("gpu6",), None, True, "switch"),
+    Culprit("node", ("all",), None, True, "every node to Slurm"),
+    Culprit("node", ("gpu[7-8]",), None, True, "a list to Slurm"),
+)
+SLURM_CONF = """\
+ClusterName=drain
+SlurmctldHost=ctl(127.0.0.1)
+SlurmUser=root
+AuthInfo=socket=/run/munge.sock
+StateSaveLocation=/run/state
+NodeName=gpu[1-8] NodeAddr=127.0.1.[1-8]
+PartitionName=gpu Nodes=ALL Default=YES
+"""
+# Slurm resolves no address while loopback has only 127.0.0.1.
+SESSION = """
+mount -t tmpfs -o mode=755 run /run; mount -t tmpfs log /var/log
+hostname ctl; ip link set lo up; ip addr add 127.0.0.2/8 dev lo
+mungekey --create --keyfile=/run/key
+munged --force --key-file=/run/key --socket=/run/munge.sock --pid-file=/run/munge.pid \
+  --seed-file=/run/seed --log-file=/run/munge.log
+slurmctld -c
+until scontrol ping | grep -q UP; do sleep 0.2; done
+sh drain.sh || echo "exit $?"
+sinfo --noheader --Node --states=drain --format='%N %E'
+"""
+
+
+def script(culprits, nodes=8):
+    return "".join(drain_script(record(culprits=tuple(culprits), coverage=Coverage(nodes))))
+
+
+@pytest.mark.lab
+def test_real_slurm_drains_the_confirmed_nodes_and_no_other(tmp_path):
+    if os.geteuid() or not all(map(shutil.which, ("slurmctld", "munged", "scontrol", "ip"))):
+        unavailable("it needs root, Slurm and munge")
+    (tmp_path / "slurm.conf").write_text(SLURM_CONF)
+    (tmp_path / "drain.sh").write_text(script(CULPRITS))
+
+    done = subprocess.run(
+        ["unshare", "-nmupf", "--mount-proc", "--kill-child", "sh", "-ec", SESSION],
+        cwd=tmp_path,
+        env={"PATH": os.environ["PATH"], "SLURM_CONF": str(tmp_path / "slurm.conf")},
+        capture_output=True,
+        text=True,
+        timeout=120,
+    )
+
+    assert done.stdout.splitlines() == [
+        "exit 1",  # for the node that Slurm does not know, which stopped no other
+        "gpu1 fabverify 2026-01-01: mlx5_4 port is DOWN; memlock is 64 KiB",
+        "gpu2 fabverify 2026-01-01: it said 'it's $(touch said) `down`' State=DOWN; #",
+    ], done.stderr
+    assert not (tmp_path / "said").exists()
+
+
+def test_a_fault_that_most_nodes_have_drains_none():
+    culprits = [Culprit("node", (f"gpu{n}",), None, True, f"only {n}.5 GB/s") for n in range(5)]
+
+    assert "State=DRAIN" not in script(culprits, nodes=8)
+    assert script(culprits, nodes=10).count("State=DRAIN") == 5
