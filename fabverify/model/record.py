@@ -65,6 +65,7 @@ class RunRecord:
     history: Comparison | None = None
     leaves: Mapping[str, str] = field(default_factory=dict)  # the leaf switches above each host
     cabled_to: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # by host, then NIC
+    slurm_names: Mapping[str, str] = field(default_factory=dict)  # where not the host's own
     facts: Mapping[str, object] = field(default_factory=dict)
 
     @cached_property

@@ -67,14 +67,16 @@ def story(entry: Entry, width: int, *, everything: bool) -> Iterator[Text]:
     hosts = entry.hosts if everything else cropped(entry.hosts, _MAX_HOSTS_WIDTH)
     heading = "  ".join(filter(None, (hosts, entry.subject)))
     age = f" [{entry.age}]" if entry.age not in (None, NEW) else ""
-    line = f"{entry.status.upper():5} {heading}: {entry.message}{age}"
+    told = entry.message if age else entry.story or entry.message
+    line = f"{entry.status.upper():5} {heading}: {told}{age}"
     first, *rest = _wrapped(line, width, "")
     first.stylize(_STYLES.get(entry.status, "dim"), 0, len(_INDENT))
     first.stylize("bold", len(_INDENT), len(_INDENT) + len(hosts))
     yield from (first, *rest)
     if age and not everything:
         return  # it has been told before
-    for effect in entry.consequences[: None if everything else _MAX_CONSEQUENCES]:
+    most = 0 if entry.story else _MAX_CONSEQUENCES
+    for effect in entry.consequences[: None if everything else most]:
         line = f"hence {effect.subject}: {effect.message}"
         if not everything:
             line = textwrap.shorten(line, width - len(_INDENT), placeholder=" ...")

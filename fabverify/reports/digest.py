@@ -35,6 +35,7 @@ class Entry:
     consequences: tuple["Entry", ...] = ()
     age: str | None = None  # "new" or "since DATE", given a history
     blame: str | None = None  # what kind of culprit it is, if it is one
+    story: str | None = None  # that culprit's, from the symptom down to the cause
     results: tuple[Result, ...] = ()
 
 
@@ -147,22 +148,43 @@ def _causes(results: Iterable[Result], age_of: Callable[[Result], str | None]) -
 
 
 def _with_culprits(entries: Sequence[Entry], culprits: Iterable[Culprit]) -> list[Entry]:
-    """Most culprits restate one finding, which then speaks for them. The others get an entry."""
-    told = list(entries)
-    failures: defaultdict[str, list[tuple[int, Result]]] = defaultdict(list)
+    """Most culprits quote one finding, and are told with it. The others get an entry."""
+    failures: defaultdict[str | None, list[tuple[int, Result]]] = defaultdict(list)
     for index, entry in enumerate(entries):
         for result in entry.results if entry.status == "fail" else ():
-            for host in result.hosts:
+            for host in (None, *result.hosts):
                 failures[host].append((index, result))
+    quoting: defaultdict[int, list[Culprit]] = defaultdict(list)
+    others = []
     for culprit in culprits:
-        related = [each for host in culprit.hosts for each in failures.get(host, ())]
-        restated = [index for index, result in related if result.message in culprit.cause]
-        for index in set(restated):
-            remedy = culprit.remedy or entries[index].remedy
-            told[index] = replace(entries[index], blame=blame(culprit), remedy=remedy)
-        if not restated:
-            told.append(_of_culprit(culprit, [entries[index] for index, _ in related]))
-    return told
+        # A link has no hosts of its own.
+        related = [each for host in culprit.hosts or (None,) for each in failures[host]]
+        quoted = {index for index, result in related if _is_quoted(result, culprit)}
+        for index in quoted:
+            quoting[index].append(culprit)
+        if not quoted:
+            others.append(_of_culprit(culprit, [entries[i] for i, _ in related if culprit.hosts]))
+    return [*(_blamed(entry, quoting[index]) for index, entry in enumerate(entries)), *others]
+
+
+def _is_quoted(result: Result, culprit: Culprit) -> bool:
+    is_its_item = culprit.kind != "nic" or result.item in (None, culprit.item)
+    return is_its_item and result.message in culprit.cause
+
+
+def _blamed(entry: Entry, culprits: Sequence[Culprit]) -> Entry:
+    if not culprits:
+        return entry
+    first = culprits[0]
+    place = f" at {first.item}" if first.kind in ("link", "switch") and first.item else ""
+    return replace(
+        entry,
+        subject=entry.subject + place,
+        remedy=first.remedy or entry.remedy,
+        blame=blame(first),
+        # A story that is only the finding again leaves the consequences to tell the rest.
+        story=first.cause if len(culprits) == 1 and ";" in first.cause else None,
+    )
 
 
 def _of_culprit(culprit: Culprit, related: Sequence[Entry]) -> Entry:

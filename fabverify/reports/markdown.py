@@ -38,7 +38,8 @@ def _section(title: str, entries: Sequence[Entry], tell: Callable[[Entry], str])
 
 
 def _brief(entry: Entry) -> str:
-    return f"{_code(entry.hosts)} {_code(entry.subject)}: {_code(entry.message)}".strip()
+    told = entry.story or entry.message
+    return f"{_code(entry.hosts)} {_code(entry.subject)}: {_code(told)}".strip()
 
 
 def _story(entry: Entry) -> str:

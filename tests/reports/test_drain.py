@@ -21,6 +21,8 @@ CULPRITS = (
     Culprit("shared", ("gpu4",), None, True, "shared"),
     Culprit("link", ("gpu5",), "leaf1/7", True, "uplink"),
     Culprit("switch", ("gpu6",), None, True, "switch"),
+    Culprit("link", (), "leaf2/7", True, "uplink"),
+    Culprit("node", ("alias",), None, True, "named otherwise"),
     Culprit("node", ("all",), None, True, "every node to Slurm"),
     Culprit("node", ("gpu[7-8]",), None, True, "a list to Slurm"),
 )
@@ -30,7 +32,7 @@ SlurmctldHost=ctl(127.0.0.1)
 SlurmUser=root
 AuthInfo=socket=/run/munge.sock
 StateSaveLocation=/run/state
-NodeName=gpu[1-8] NodeAddr=127.0.1.[1-8]
+NodeName=gpu[1-9] NodeAddr=127.0.1.[1-9]
 PartitionName=gpu Nodes=ALL Default=YES
 """
 # Slurm resolves no address while loopback has only 127.0.0.1.
@@ -48,7 +50,8 @@ sinfo --noheader --Node --states=drain --format='%N %E'
 
 
 def script(culprits, nodes=8):
-    return "".join(drain_script(record(culprits=tuple(culprits), coverage=Coverage(nodes))))
+    run = record(culprits=tuple(culprits), coverage=Coverage(nodes), slurm_names={"alias": "gpu9"})
+    return "".join(drain_script(run))
 
 
 @pytest.mark.lab
@@ -71,6 +74,7 @@ def test_real_slurm_drains_the_confirmed_nodes_and_no_other(tmp_path):
         "exit 1",  # for the node that Slurm does not know, which stopped no other
         "gpu1 fabverify 2026-01-01: mlx5_4 port is DOWN; memlock is 64 KiB",
         "gpu2 fabverify 2026-01-01: it said 'it's $(touch said) `down`' State=DOWN; #",
+        "gpu9 fabverify 2026-01-01: named otherwise",
     ], done.stderr
     assert not (tmp_path / "said").exists()
 
