@@ -65,12 +65,13 @@ def _sightings(record: RunRecord) -> Iterator[Sighting]:
     for result in (result for result in record.results if not result.cluster_wide):
         host, item = result.hosts[0], result.item
         evidence.setdefault(host, result.evidence)
-        if result.check.startswith("cabling.") and result.status == "pass":
-            cables[host][item] = Detail("cable", result.check, item, result.message)
+        if _says_where_it_is_cabled(result):
+            # What follows in brackets is how sure the check is.
+            where = result.message.partition(" (")[0]
+            cables[host][item] = Detail("cable", result.check, item, where)
     for host, ports in record.cabled_to.items():
-        cables[host].update({nic: Detail("cable", "far end", nic, to) for nic, to in ports.items()})
-    for host in dict.fromkeys([*record.facts, *cables]):
-        facts = record.facts.get(host)
+        cables[host] = {nic: Detail("cable", "far end", nic, to) for nic, to in ports.items()}
+    for host, facts in record.facts.items():
         details = [detail for detail in details_of(facts) if detail.kind in _CHECKS]
         yield Sighting(
             host,
@@ -79,6 +80,12 @@ def _sightings(record: RunRecord) -> Iterator[Sighting]:
             [*details, *cables[host].values()],
             evidence.get(host),
         )
+
+
+def _says_where_it_is_cabled(result: Result) -> bool:
+    """Not a count of the cables that match the plan, which follows the nodes in the run."""
+    is_count = result.expected_from == "inventory" and not result.item
+    return result.check.startswith("cabling.") and result.status == "pass" and not is_count
 
 
 def _key(detail: Detail) -> str:

@@ -19,7 +19,7 @@ FailOn = Literal["any", "new"]
 EXIT_BAD_INPUT = 2
 RUN_COMPLETE = "run.complete"
 # The hosts of these checks may be switches.
-_OF_THE_FABRIC = ("ib.", "switch.", "cabling.")
+_OF_THE_FABRIC = ("ib.", "switch.", "cabling.", "roce.path")
 _EXIT_CODES: Mapping[Verdict, int] = {"pass": 0, "fail": 1, "incomplete": 3}
 
 

@@ -94,7 +94,7 @@ def not_applicable(record: RunRecord) -> tuple[Entry, ...]:
 
 
 def _good(record: RunRecord) -> str | None:
-    if not record.coverage.required:
+    if record.stop or not record.coverage.required:
         return None
     good = f"{len(record.good_nodes)} of {counted(record.coverage.nodes, 'node')} good"
     return f"{good}: {fold(record.good_nodes)}" if record.good_nodes else good
@@ -176,7 +176,7 @@ def _blamed(entry: Entry, culprits: Sequence[Culprit]) -> Entry:
     if not culprits:
         return entry
     first = culprits[0]
-    place = f" at {first.item}" if first.kind in ("link", "switch") and first.item else ""
+    place = f" at {first.item}" if first.kind == "link" and not first.hosts else ""
     return replace(
         entry,
         subject=entry.subject + place,
@@ -203,7 +203,7 @@ def _of_culprit(culprit: Culprit, related: Sequence[Entry]) -> Entry:
 
 def _earlier(findings: Sequence[EarlierFinding]) -> tuple[Entry, ...]:
     """Their evidence is in another run's folder."""
-    since = {finding.id: f"since {day(finding.since)}" for finding in findings}
+    since = {finding.id: f"first seen {day(finding.since)}" for finding in findings}
     results = (replace(finding.result, evidence=None) for finding in findings)
     return tuple(_causes(results, lambda result: since.get(result.id)))
 

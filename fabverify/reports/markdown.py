@@ -10,6 +10,10 @@ from fabverify.reports.wording import minute
 
 _MAX_ENTRIES = 20
 _MAX_TEXT = 500
+# A code span or a plain word, with its punctuation. An underscore inside a word is no markup.
+_SAFE = re.compile(
+    r"(?!.*www\.)\(?(`[^`]+`|([A-Za-z0-9'.,;%/-]|(?<=[^\W_])_(?=[^\W_])|:(?=\d))+)[.,;:)]*"
+)
 
 
 def markdown(record: RunRecord) -> Iterator[str]:
@@ -62,5 +66,4 @@ def _code(text: str) -> str:
 def _prose(text: str) -> str:
     """Our own words, which may quote a node's. Any word that could be markup becomes code."""
     words = re.findall(r"(?:`[^`]+`|\S)+", excerpt(text, _MAX_TEXT))
-    is_safe = re.compile(r"(?!.*www\.)\(?(`[^`]+`|[A-Za-z0-9'.,;%/-]+:?)[.,;:)]*").fullmatch
-    return " ".join(word if is_safe(word) else _code(word) for word in words)
+    return " ".join(word if _SAFE.fullmatch(word) else _code(word) for word in words)

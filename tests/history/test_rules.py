@@ -170,14 +170,15 @@ def test_pinning_accepts_a_lower_level():
     assert not warned(nights(*[finished()] * 7, alone(a=360), past=past)[-1])
 
 
-def seen(boot="1", flaps=0, errors=0, firmware="28.1", guid="aa", port="leaf1/1", cable="to leaf1"):
+def seen(boot="1", flaps=0, errors=0, firmware="28.1", guid="aa", port=None, cable="under a"):
     facts = {
         "system": {"boot_id": boot},
         "counters": {"nic": {"link_downed": flaps, "symbol_error": errors}},
         "rdma": [{"name": "nic", "firmware": firmware, "guid": guid}],
     }
-    uplink = result("pass", cable, "spine", "cabling.plan", item="7")
-    return finished(FINE, uplink, facts={"gpu001": facts}, cabled_to={"gpu001": {"nic": port}})
+    rails = result("pass", cable, check="cabling.rails")
+    cabled_to = {"gpu001": {"nic": port}} if port else {}
+    return finished(FINE, rails, facts={"gpu001": facts}, cabled_to=cabled_to)
 
 
 @pytest.mark.parametrize(
@@ -194,8 +195,9 @@ def seen(boot="1", flaps=0, errors=0, firmware="28.1", guid="aa", port="leaf1/1"
             "NIC firmware changed from 28.1 to 28.2",
         ),
         ([seen(), seen(guid="bb")], "NIC GUID changed from aa to bb"),
-        ([seen(), seen(port="leaf2/1")], "far end changed from leaf1/1 to leaf2/1"),
-        ([seen(), seen(cable="to leaf2")], "cabling.plan changed from to leaf1 to to leaf2"),
+        ([seen(port="leaf1/1"), seen(port="leaf2/1")], "far end changed from leaf1/1 to leaf2/1"),
+        ([seen(), seen(cable="under b")], "changed from under a to under b"),
+        ([seen(), seen(cable="under a (not verified)")], None),
     ],
 )
 def test_what_changed_between_runs(runs, message):

@@ -26,7 +26,7 @@ def proof(entry: Entry, record: RunRecord, jobs: Mapping[str, Measurement]) -> P
     results = [result for each in (entry, *entry.consequences) for result in each.results]
     shown = results[:MAX_RESULTS]
     paths = (entry.evidence, *(result.evidence for result in shown))
-    job = next((jobs[path] for path in paths if path in jobs), None)
+    job = next((jobs[path] for path in paths if path and path in jobs), None)
     bands = {band.size: band for band in job.expected} if job else {}
     table = tuple((row.size, row.busbw, bands.get(row.size)) for row in job.rows) if job else ()
     devices = dict.fromkeys((r.hosts[0], r.item) for r in shown if r.item and not r.cluster_wide)
