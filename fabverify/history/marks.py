@@ -1,7 +1,7 @@
 """Tells new findings from ongoing ones, and fixed ones from those that nobody looked at."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 
 from fabverify.history.changes import CHANGE_CHECKS
@@ -80,15 +80,30 @@ def _fixed(findings: Collection[EarlierFinding], results: Iterable[Result]) -> s
     for result in results:
         for host in concerned.intersection(result.hosts) if result.hosts else (None,):
             by_host[host].append(result)
-    return {
-        finding.id
-        for finding in findings
-        if all(_is_cleared(finding.result, by_host[h]) for h in finding.result.hosts or (None,))
-    }
+
+    def holds(test: Callable[[Result, Collection[Result]], bool], old: Result) -> bool:
+        return all(test(old, by_host[host]) for host in old.hosts or (None,))
+
+    fixed = {finding.id for finding in findings if holds(_is_cleared, finding.result)}
+    # Some tests run only on suspects. What they found goes with the symptom that it explained.
+    unneeded = {finding.id for finding in findings if holds(_is_unneeded, finding.result)}
+    causes = {finding.id: finding.result.explained_by for finding in findings}
+    for key in list(fixed):
+        while (cause := causes[key]) and cause in unneeded and cause not in fixed:
+            fixed.add(key := cause)
+    return fixed | {key for key in unneeded if causes[key] in fixed}
+
+
+def _again(old: Result, of_host: Iterable[Result]) -> list[Result]:
+    return [r for r in of_host if (r.check, r.stage, r.test) == (old.check, old.stage, old.test)]
+
+
+def _is_unneeded(old: Result, of_host: Collection[Result]) -> bool:
+    return {result.skip_reason for result in _again(old, of_host)} == {"not-applicable"}
 
 
 def _is_cleared(old: Result, of_host: Collection[Result]) -> bool:
-    again = [r for r in of_host if (r.check, r.stage, r.test) == (old.check, old.stage, old.test)]
+    again = _again(old, of_host)
     if same_item := [result for result in again if result.item == old.item]:
         return all(result.status == "pass" for result in same_item)
     if old.test and old.item:

@@ -11,7 +11,6 @@ from fabverify.model.record import RunRecord
 from fabverify.model.results import Result
 from fabverify.model.units import format_size
 
-_CHECKS = ("nccl.bandwidth", "perftest.bandwidth")
 _SETTING = re.compile(r"""\b(NCCL_(?!DEBUG)\w+)=([^\s'"]*)""")
 
 
@@ -19,7 +18,7 @@ _SETTING = re.compile(r"""\b(NCCL_(?!DEBUG)\w+)=([^\s'"]*)""")
 class Sample:
     result: Result
     test: str  # all that makes two jobs alike, but for the size
-    figures: Mapping[int, float]  # by size; 0 where the job has no table
+    figures: Mapping[int, float]  # by size
     partner: str | None
     is_shared: bool  # it is a figure of a whole group
 
@@ -33,8 +32,7 @@ class Sample:
 
     @property
     def label(self) -> str:
-        size = f" at {format_size(self.size)}" if self.size else ""
-        return f"{self.value:.4g} {self.result.unit}{size}"
+        return f"{self.value:.4g} {self.result.unit} at {format_size(self.size)}"
 
     def key(self, size: int | None = None) -> str:
         subject = "*" if self.result.cluster_wide else self.result.hosts[0]
@@ -43,13 +41,17 @@ class Sample:
 
 def samples_of(record: RunRecord) -> Iterator[Sample]:
     """A failed test has its own finding, and must not lower the bar of the next."""
-    jobs = {job.evidence: (job, _test(job, record)) for job in record.measurements}
+    jobs = {job.evidence: (job, _test(job, record)) for job in record.measurements if job.rows}
     for result in record.results:
         is_sound = result.status != "fail" and not result.waived
-        if result.check in _CHECKS and is_sound and result.value and result.evidence in jobs:
+        if (
+            result.check == "nccl.bandwidth"
+            and is_sound
+            and result.value
+            and result.evidence in jobs
+        ):
             job, test = jobs[result.evidence]
-            is_in_table = result.check == "nccl.bandwidth" and job.rows
-            figures = {r.size: r.busbw for r in job.rows} if is_in_table else {0: result.value}
+            figures = {row.size: row.busbw for row in job.rows}
             partners = [host for host in job.hosts[:2] if host != result.hosts[0]]
             partner = partners[0] if len(job.hosts) == 2 and not result.cluster_wide else None
             yield Sample(result, test, figures, partner, len(job.hosts) > 2 or result.cluster_wide)

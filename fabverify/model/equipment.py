@@ -45,6 +45,8 @@ def details_of(facts: object) -> Iterator[Detail]:
     for name, path in _OF_THE_HOST.items():
         if value := text_at(facts, *path):
             yield Detail("version", name, None, value)
+    if cpu := text_at(facts, "system", "cpu_model"):
+        yield Detail("model", "CPU", None, cpu)
     libraries = _table(facts, "libraries")
     if versions := sorted(name for name in libraries if name.startswith(_NCCL)):
         yield Detail("version", "NCCL", None, ", ".join(f"2.{v[len(_NCCL) :]}" for v in versions))

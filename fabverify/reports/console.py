@@ -38,6 +38,9 @@ def summary(record: RunRecord, width: int, *, everything: bool = False) -> list[
         ("Does not apply", not_applicable(record) if everything else ()),
     ):
         lines += briefly(title, entries, width, everything=everything)
+    if view.unverified:
+        caveat = view.unverified if everything else cropped(view.unverified, 3 * width)
+        lines += [Text(), *_wrapped(caveat, width, "")]
     return lines
 
 
@@ -57,7 +60,10 @@ def briefly(title: str, entries: Sequence[Entry], width: int, *, everything: boo
     shown = entries if everything else entries[:_MAX_BRIEFS]
     for entry in shown:
         hosts = entry.hosts if everything else cropped(entry.hosts, width // 3)
-        line = f"{hosts}  {entry.subject}: {entry.message}".strip()
+        # The reason matters more than the list of what it kept from running.
+        room = max(width // 3, width - len(hosts) - len(entry.message) - 6)
+        subject = entry.subject if everything else cropped(entry.subject, room)
+        line = f"{hosts}  {subject}: {entry.message}".strip()
         lines += _wrapped(line if everything else cropped(line, width - 2), width, "  ")
     return lines + _more(len(entries) - len(shown))
 
@@ -67,15 +73,16 @@ def story(entry: Entry, width: int, *, everything: bool) -> Iterator[Text]:
     hosts = entry.hosts if everything else cropped(entry.hosts, _MAX_HOSTS_WIDTH)
     heading = "  ".join(filter(None, (hosts, entry.subject)))
     age = f" [{entry.age}]" if entry.age not in (None, NEW) else ""
-    told = entry.message if age else entry.story or entry.message
-    line = f"{entry.status.upper():5} {heading}: {told}{age}"
+    line = f"{entry.status.upper():5} {heading}: {entry.message}{age}"
     first, *rest = _wrapped(line, width, "")
     first.stylize(_STYLES.get(entry.status, "dim"), 0, len(_INDENT))
     first.stylize("bold", len(_INDENT), len(_INDENT) + len(hosts))
     yield from (first, *rest)
     if age and not everything:
         return  # it has been told before
-    most = 0 if entry.story else _MAX_CONSEQUENCES
+    if entry.symptoms:
+        yield from _wrapped(entry.symptoms, width)
+    most = 0 if entry.symptoms else _MAX_CONSEQUENCES
     for effect in entry.consequences[: None if everything else most]:
         line = f"hence {effect.subject}: {effect.message}"
         if not everything:

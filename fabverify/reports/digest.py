@@ -9,6 +9,7 @@ from fabverify.model.hostlist import fold
 from fabverify.model.record import RunRecord
 from fabverify.model.results import PREFLIGHT, WORST_FIRST, Culprit, Result, Status
 from fabverify.model.text import counted
+from fabverify.reports.unverified import unverified
 from fabverify.reports.wording import blame, day, hosts_of, minute
 
 NEW = "new"
@@ -35,7 +36,7 @@ class Entry:
     consequences: tuple["Entry", ...] = ()
     age: str | None = None  # "new" or "since DATE", given a history
     blame: str | None = None  # what kind of culprit it is, if it is one
-    story: str | None = None  # that culprit's, from the symptom down to the cause
+    symptoms: str | None = None  # what that culprit's fault did to the benchmarks
     results: tuple[Result, ...] = ()
 
 
@@ -49,6 +50,7 @@ class Digest:
     fixed: tuple[Entry, ...]
     not_rechecked: tuple[Entry, ...]
     not_checked: tuple[Entry, ...]
+    unverified: str | None
 
 
 def digest(record: RunRecord) -> Digest:
@@ -70,6 +72,7 @@ def digest(record: RunRecord) -> Digest:
         fixed=fixed,
         not_rechecked=not_rechecked,
         not_checked=_skips(r for r in record.results if r.skip_reason != "not-applicable"),
+        unverified=unverified(record.results),
     )
 
 
@@ -177,14 +180,16 @@ def _blamed(entry: Entry, culprits: Sequence[Culprit]) -> Entry:
         return entry
     first = culprits[0]
     place = f" at {first.item}" if first.kind == "link" and not first.hosts else ""
-    return replace(
-        entry,
-        subject=entry.subject + place,
-        remedy=first.remedy or entry.remedy,
-        blame=blame(first),
-        # A story that is only the finding again leaves the consequences to tell the rest.
-        story=first.cause if len(culprits) == 1 and ";" in first.cause else None,
-    )
+    remedy = first.remedy or entry.remedy
+    entry = replace(entry, subject=entry.subject + place, remedy=remedy, blame=blame(first))
+    if len(culprits) > 1:
+        return entry
+    # A cause runs from the symptoms, through the finding, to hints. The finding is told first.
+    quoted = next(result for result in entry.results if _is_quoted(result, first))
+    before, _, after = first.cause.partition(quoted.message)
+    symptoms = before.rstrip().removesuffix(quoted.item or "").strip(" ;:")
+    hints = "".join(after.partition("; ")[1:]) if first.hosts else ""
+    return replace(entry, message=entry.message + hints, symptoms=symptoms or None)
 
 
 def _of_culprit(culprit: Culprit, related: Sequence[Entry]) -> Entry:
@@ -214,7 +219,8 @@ def _groups(results: Iterable[Result]) -> list[list[Result]]:
     for result in results:
         # Benchmark messages differ in their figures and partners; their remedy tells their kind.
         kind = (result.status, result.check, result.remedy, None if result.test else result.message)
-        by_item[kind, result.stage, result.test, result.item].append(result)
+        # Both ends of a link tell of one fault.
+        by_item[kind, result.stage, result.test, result.link or result.item].append(result)
     by_hosts: defaultdict[tuple[object, ...], list[Result]] = defaultdict(list)
     for (kind_of_group, *_), group in by_item.items():
         hosts = frozenset(host for result in group for host in result.hosts)
@@ -224,14 +230,16 @@ def _groups(results: Iterable[Result]) -> list[list[Result]]:
 
 def _entry(group: Sequence[Result], effects: Sequence[Result] = ()) -> Entry:
     first = min(group, key=lambda result: result.value or 0)
-    items = fold(result.item for result in group if result.item)
+    items = fold(result.item for result in group if result.item and not result.link)
     stages = _stages(result for result in group if result.test)
     varies = any(result.message != first.message for result in group)
     return Entry(
         status=first.status,
         hosts=hosts_of(group),
         subject=" ".join(filter(None, (first.check, items, stages and f"({stages})"))),
-        message=f"such as {fold(first.hosts[:1])}: {first.message}" if varies else first.message,
+        message=f"such as {fold(first.hosts[:1])}: {first.message}"
+        if varies and not first.link
+        else first.message,
         remedy=first.remedy,
         evidence=first.evidence,
         consequences=tuple(map(_entry, _groups(effects))),
@@ -256,7 +264,9 @@ def _skipped(group: Sequence[Result]) -> str:
         return "everything"
     checks = dict.fromkeys(result.check for result in group)
     stages = _stages(result for result in group if result.stage != PREFLIGHT)
-    if "nccl.run" in checks or ("nccl.transport" in checks and group[0].stage == "all"):
+    if checks.keys() & {"nccl.run", "perftest.run"} or (
+        "nccl.transport" in checks and group[0].stage == "all"
+    ):
         return f"benchmarks ({stages})"
     return f"{', '.join(checks)} ({stages})" if stages else ", ".join(checks)
 

@@ -11,7 +11,7 @@ from fabverify.model.results import Culprit
 from fabverify.model.text import excerpt
 from fabverify.reports.wording import blame, day
 
-_MAX_REASON = 250
+_MAX_REASON = 600
 # To scontrol, anything else may be a list of nodes, and ALL is every one.
 _ONE_NODE = re.compile(r"(?!(?i:all)(\.|$))\w[\w.-]*", re.ASCII)
 

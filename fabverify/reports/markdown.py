@@ -31,6 +31,8 @@ def markdown(record: RunRecord) -> Iterator[str]:
     yield from _section("Fixed", view.fixed, _brief)
     yield from _section("Found earlier, and not checked again", view.not_rechecked, _brief)
     yield from _section("Not checked", view.not_checked, _brief)
+    if view.unverified:
+        yield f"\n{_prose(view.unverified)}\n"
 
 
 def _section(title: str, entries: Sequence[Entry], tell: Callable[[Entry], str]) -> Iterator[str]:
@@ -42,14 +44,14 @@ def _section(title: str, entries: Sequence[Entry], tell: Callable[[Entry], str])
 
 
 def _brief(entry: Entry) -> str:
-    told = entry.story or entry.message
-    return f"{_code(entry.hosts)} {_code(entry.subject)}: {_code(told)}".strip()
+    return f"{_code(entry.hosts)} {_code(entry.subject)}: {_code(entry.message)}".strip()
 
 
 def _story(entry: Entry) -> str:
     notes = "; ".join(filter(None, (entry.age, entry.blame)))
     lines = [f"**{entry.status.upper()}** {f'({_prose(notes)}) ' if notes else ''}{_brief(entry)}"]
-    lines += [f"Hence {_code(each.subject)}: {_code(each.message)}" for each in entry.consequences]
+    effects = [f"Hence {_code(e.subject)}: {_code(e.message)}" for e in entry.consequences[:3]]
+    lines += [_prose(entry.symptoms)] if entry.symptoms else effects
     if entry.remedy:
         lines.append(f"Fix: {_prose(entry.remedy)}")
     return "\n  - ".join(lines)

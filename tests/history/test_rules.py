@@ -73,6 +73,17 @@ def test_fail_on_new_fails_once_and_again_when_it_is_worse(findings, codes):
         assert ("<failure" in xml or "<error" in xml) == bool(record.exit_code)
 
 
+@pytest.mark.parametrize(("pair_now", "fixed"), [("pass", 2), ("skip", 0)])
+def test_what_a_suspects_rail_showed_is_fixed_with_its_symptom(pair_now, fixed):
+    rail = result(stage="rail", test="t", item="mlx5_0")
+    pair = result(stage="pair", test="t", explained_by=rail.id)
+    unrelated = result(stage="perftest", test="t", item="mlx5_1")
+    no_suspect = {"status": "skip", "skip_reason": "not-applicable", "item": None}
+    now = [replace(pair, status=pair_now), *(replace(r, **no_suspect) for r in (rail, unrelated))]
+
+    assert len(nights(finished(rail, pair, unrelated), finished(*now))[-1].history.fixed) == fixed
+
+
 def test_known_findings_do_not_excuse_a_run_that_saw_too_little():
     down = result("error", check="ssh.connect")
     short = finished(FINE, down, coverage=Coverage(4, 3, 4), fail_on="new")

@@ -134,4 +134,7 @@ def test_the_heat_map_of_a_large_cluster_keeps_its_worst_nodes():
 
     assert [host for host, tiles in drawn.rows if tiles[0].shade] == ["n77"]
     assert (len(drawn.rows), drawn.nodes) == (24, 99)
+    down = result(host="n77", check="rdma.link", item="r1")
+    (drawn,) = heat_maps(replace(run, results=(*run.results, down)))
+    assert dict(drawn.rows)["n77"][1].result == down
     assert next(heat_maps(record(link))).title == "Link rate"

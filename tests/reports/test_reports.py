@@ -134,6 +134,27 @@ def test_the_summary_leads_with_culprits_and_leaves_out_what_does_not_apply():
     ]
 
 
+def test_a_culprits_story_gives_its_fault_first_and_then_its_symptoms():
+    cause = "reaches 181 of about 365 GB/s; mlx5_1 its link is x8 (rail stage); cabled to leaf1/3"
+    culprit = Culprit("nic", ("gpu001",), "mlx5_1", True, cause, "Reseat it.")
+
+    assert screen(result(message="its link is x8", item="mlx5_1"), culprits=(culprit,))[4:] == [
+        "FAIL  gpu001  a.b mlx5_1: its link is x8; cabled to leaf1/3",
+        "      reaches 181 of about 365 GB/s",
+        "      fix: Reseat it.",
+    ]
+
+
+def test_both_ends_of_a_slow_link_are_one_culprit():
+    shared = {"test": "t", "stage": "across", "cluster_wide": True, "link": "the uplinks"}
+    ends = [result(message=f"slow in {end}", host=end, item=end, **shared) for end in "ab"]
+    culprit = Culprit("link", (), "the uplinks", True, "slow in a; it affects a,b")
+
+    lines = screen(*ends, culprits=(culprit,))
+
+    assert lines[3:] == ["Culprits", "FAIL  a,b  a.b (across) at the uplinks: slow in a"]
+
+
 def test_what_is_new_comes_first_even_when_its_cause_is_known():
     known, mended = result(remedy="Told before."), result(host="z")
     effect = result(message="slow", check="c.d", explained_by=known.id)

@@ -32,12 +32,11 @@ def equipment(record: RunRecord) -> dict[str, list[tuple[str, int, str]]]:
     found = defaultdict(lambda: defaultdict(dict))
     for host, facts in record.facts.items():
         details = [detail for detail in details_of(facts) if detail.kind != "serial"]
-        for (kind, name, value), count in Counter(
-            (d.kind, d.name, d.value) for d in details
-        ).items():
-            found[name][f"{count} x {value}" if kind == "model" else value][host] = None
+        counts = Counter((d.name, d.value, d.kind == "model" and bool(d.item)) for d in details)
+        for (name, value, is_counted), count in counts.items():
+            found[name][f"{count} x {value}" if is_counted else value][host] = None
     table = {}
-    for name in sorted(found, key=lambda name: name not in ("GPU", "NIC")):
+    for name in sorted(found, key=lambda name: name not in ("GPU", "NIC", "CPU")):
         ranked = sorted(found[name].items(), key=lambda each: -len(each[1]))
         rest = {host: None for _, hosts in ranked[_MAX_VARIANTS:] for host in hosts}
         variants = ranked[:_MAX_VARIANTS] + [("others", rest)] * bool(rest)

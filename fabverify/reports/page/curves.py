@@ -13,6 +13,8 @@ from fabverify.model.units import format_size
 
 MAX_OUTLIERS = 3
 _CHARTS_FOR_EACH_TEST = 2
+# The first test of each of these is always in view, as is any test with a slow job.
+_MAIN_STAGES = ("node", "pair", "group", "all")
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +38,7 @@ class Curve:
     axis: str
     steps: tuple[Step, ...]
     outliers: tuple[tuple[str, Mapping[int, float]], ...] = ()  # the slowest jobs below the band
+    is_main: bool = True
 
 
 def by_size(measurements: Iterable[Measurement]) -> Iterator[Curve]:
@@ -46,11 +49,14 @@ def by_size(measurements: Iterable[Measurement]) -> Iterator[Curve]:
         # A scaling series has its own figure, and only its widest job is drawn here.
         test = f"{job.collective} {job.algorithm}" if job.stage == "scale" else job.test
         tests[job.stage, test][job.ranks, len(job.hosts), job.expected[-1:]].append(job)
+    stages = set()
     for shapes in tests.values():
         # Searching for a fault leaves jobs of many shapes. The widest come first.
         widest = sorted(shapes.values(), key=lambda jobs: (-_reach(jobs), -jobs[0].ranks))
         wanted = 1 if widest[0][0].stage == "scale" else _CHARTS_FOR_EACH_TEST
-        yield from map(_size_curve, widest[:wanted])
+        for jobs in widest[:wanted]:
+            yield _size_curve(jobs, is_first=jobs[0].stage not in stages)
+            stages.add(jobs[0].stage)
 
 
 def by_nodes(measurements: Iterable[Measurement]) -> Iterator[Curve]:
@@ -99,7 +105,7 @@ def _figures(job: Measurement) -> dict[int, float]:
     return {_nominal(row.size): row.busbw for row in job.rows if row.size > 0}
 
 
-def _size_curve(jobs: Sequence[Measurement]) -> Curve:
+def _size_curve(jobs: Sequence[Measurement], is_first: bool) -> Curve:
     first, figures = jobs[0], [_figures(job) for job in jobs]
     sizes = sorted({size for each in figures for size in each})
     steps = tuple(
@@ -123,6 +129,7 @@ def _size_curve(jobs: Sequence[Measurement]) -> Curve:
         "message size",
         steps,
         tuple(slowest.items())[:MAX_OUTLIERS],
+        is_main=bool(slow) or (is_first and first.stage in _MAIN_STAGES),
     )
 
 

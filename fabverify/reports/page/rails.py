@@ -1,8 +1,8 @@
 """The node-by-rail heat maps: one for each test of single NICs, or else their link rates."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from statistics import median
 
 from fabverify.model.benchmarks import Measurement
@@ -15,7 +15,13 @@ MAX_RAILS = 32
 # How far short of the median a figure is, for each shade after the first
 SHADES = (0.02, 0.05, 0.15, 0.3)
 
-_MEASURED = ("nccl.bandwidth", "perftest.bandwidth", "perftest.latency")
+_LINK = "rdma.link"
+_TITLES = {
+    "nccl.bandwidth": "Bus bandwidth under NCCL",
+    "perftest.bandwidth": "Bandwidth under perftest",
+    "perftest.latency": "Latency under perftest",
+    _LINK: "Link rate",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,33 +44,45 @@ class HeatMap:
 def heat_maps(record: RunRecord) -> Iterator[HeatMap]:
     tests: defaultdict[tuple[str, str, str | None], list[Result]] = defaultdict(list)
     for result in record.results:
-        if result.check in (*_MEASURED, "rdma.link") and result.item and not result.cluster_wide:
+        if result.check in _TITLES and _is_of_a_nic(result):
             tests[result.check, result.stage, result.test].append(result)
     valued = {key: each for key, each in tests.items() if any(r.value is not None for r in each)}
-    measured = {key: each for key, each in valued.items() if key[0] in _MEASURED}
+    measured = {key: each for key, each in valued.items() if key[0] != _LINK}
     jobs = {(job.stage, job.test): job for job in record.measurements if job.rows}
     for (check, stage, test), results in (measured or valued).items():
-        if check == "rdma.link":
-            yield _heat_map("Link rate", "as each port reports it; no rail was tested", results)
-        else:
-            yield _heat_map(
-                f"{stage}: {check}", _caption(test, jobs.get((stage, test or ""))), results
-            )
+        caption = _caption(test, jobs.get((stage, test or "")))
+        yield _heat_map(_TITLES[check], caption, _with_gaps_explained(results, record.problems))
+
+
+def _is_of_a_nic(result: Result) -> bool:
+    return bool(result.item) and not result.cluster_wide
 
 
 def _caption(test: str | None, job: Measurement | None) -> str:
+    if test is None:
+        return "As each port reports it, since no rail was tested"
     if job is None:
-        return f"{test}, between two NICs"
+        return f"RDMA {test} between two NICs, with the sizes that the evidence gives"
     size = format_size(max(row.size for row in job.rows))
-    if job.program != "nccl-tests":
-        return f"{job.program} at {size}, between two NICs"
     return f"{job.collective} at {size}, {job.ranks} ranks, {job.algorithm or 'algorithm by NCCL'}"
+
+
+def _with_gaps_explained(results: Sequence[Result], problems: Iterable[Result]) -> list[Result]:
+    """A NIC with no figure shows why: its test failed, or its link is down."""
+    first = results[0]
+    cells = {(result.hosts[0], result.item): result for result in results}
+    for problem in filter(_is_of_a_nic, problems):
+        cell = cells.get((problem.hosts[0], problem.item))
+        is_related = (problem.stage, problem.test) == (first.stage, first.test)
+        if (is_related or problem.check == _LINK) and (cell is None or cell.status == "skip"):
+            cells[problem.hosts[0], problem.item] = replace(problem, value=None)
+    return list(cells.values())
 
 
 def _heat_map(title: str, caption: str, results: Sequence[Result]) -> HeatMap:
     valued = [result for result in results if result.value is not None]
     usual = median(result.value or 0 for result in valued)
-    sign = -1 if results[0].check.endswith("latency") else 1
+    sign = -1 if valued[0].check.endswith("latency") else 1
 
     def shortfall(result: Result) -> float:
         return sign * (1 - result.value / usual) if usual and result.value is not None else 0
