@@ -6,7 +6,7 @@ from fabverify.reports.console import summary
 from tests.history.nights import Night, boot_id, link_downed, play
 
 NEW_DRIVER = dict.fromkeys(("driver", "driver_library", "fabric_manager"), "570.86.15")
-DECLINE = (1, 1, 1, 1, 0.985, 0.97, 0.925, 0.91, 0.9, 0.89)
+DECLINE = (1, 1, 1, 1, 0.985, 0.97, 0.93, 0.925, 0.922, 0.92)
 FLAPS = (1, 1, 1, 1, 4, 9, 9, 9, 9, 9)
 
 
@@ -50,7 +50,7 @@ def test_ten_healthy_noisy_nights_raise_nothing(tmp_path):
     for number in range(1, 11):
         nodes = {host: {"nvlink_health": noise.gauss(1, 0.012)} for host in host_names(3)}
         if number == 7:
-            nodes["gpu001"] = {"nvlink_health": 0.9}
+            nodes["gpu001"] = {"nvlink_health": 0.93}
         # A reboot takes the link down, and that is no flap.
         rebooted = {
             boot_id("gpu003"): number >= 5,

@@ -93,17 +93,18 @@ def test_a_link_leads_only_to_the_runs_evidence(path):
 def test_like_nodes_share_a_row_of_the_grid_and_switches_have_none():
     results = [result("pass", host=f"n{n}", item=item) for n in range(1, 5) for item in "xy"]
     results += [result(host="n3", item="z"), result(host="leaf1", check="switch.ports")]
+    results.append(result(hosts=("n3", "n4"), cluster_wide=True))
 
     drawn = grid(record(*results), {})
 
     rows = [(row.hosts, *(cell.status for cell in row.cells)) for row in drawn.rows]
-    assert rows == [("n3", "fail"), ("n[1-2,4]", "pass")]
+    assert rows == [("n[3-4]", "fail"), ("n[1-2]", "pass")]
 
 
 def test_a_slow_job_is_named_and_drawn_below_the_band():
     jobs = [job([f"n{n}"], 200 if n == 3 else 400, sizes=(GIB, 4 * GIB))[0] for n in range(5)]
 
-    (curve,) = by_size(jobs)
+    (curve,) = by_size([*jobs, *[jobs[3]] * 9])
 
     last, plot = curve.steps[-1], Plot(curve)
     assert (last.least, last.middle, last.low) == (200, 400, 300)

@@ -16,6 +16,8 @@ _CHARTS_FOR_EACH_TEST = 2
 # The first test of each of these is always in view, as is any test with a slow job.
 _MAIN_STAGES = ("node", "pair", "group", "all")
 
+_Sweep = tuple[Measurement, Mapping[int, float]]  # a job, and its bandwidth at each size
+
 
 @dataclass(frozen=True, slots=True)
 class Step:
@@ -65,15 +67,15 @@ def by_nodes(measurements: Iterable[Measurement]) -> Iterator[Curve]:
         if job.item is None:
             kinds[job.collective, _algorithm(job)].append(job)
     for (collective, algorithm), jobs in kinds.items():
-        sizes: defaultdict[int, defaultdict[int, list[Measurement]]]
+        sizes: defaultdict[int, defaultdict[int, list[_Sweep]]]
         sizes = defaultdict(lambda: defaultdict(list))
         for job in jobs:
-            for size in _figures(job):
-                sizes[size][len(job.hosts)].append(job)
+            for size in (figures := _figures(job)):
+                sizes[size][len(job.hosts)].append((job, figures))
         size = max(sizes, key=lambda size: (len(sizes[size]), size))
         counts = dict(sorted(sizes[size].items()))
         if len(counts) > 1:
-            ranks = sorted(job.ranks for each in counts.values() for job in each)
+            ranks = sorted(job.ranks for each in counts.values() for job, _ in each)
             yield Curve(
                 f"{collective} by node count",
                 f"{collective} at {format_size(size)}, {ranks[0]} to {ranks[-1]} ranks, "
@@ -106,18 +108,11 @@ def _figures(job: Measurement) -> dict[int, float]:
 
 
 def _size_curve(jobs: Sequence[Measurement], is_first: bool) -> Curve:
-    first, figures = jobs[0], [_figures(job) for job in jobs]
-    sizes = sorted({size for each in figures for size in each})
-    steps = tuple(
-        _summary(size, format_size(size), [f[size] for f in figures if size in f], first, size)
-        for size in sizes
-    )
+    first, sweeps = jobs[0], [(job, _figures(job)) for job in jobs]
+    sizes = sorted({size for _, figures in sweeps for size in figures})
+    steps = tuple(_step(size, format_size(size), sweeps, size) for size in sizes)
     last, floor = sizes[-1], steps[-1].low or 0
-    slow = [
-        (job, each)
-        for job, each in zip(jobs, figures, strict=True)
-        if each.get(last, floor) < floor
-    ]
+    slow = [(job, figures) for job, figures in sweeps if figures.get(last, floor) < floor]
     slowest = {_name(job): each for job, each in sorted(slow, key=lambda pair: pair[1][last])}
     span = " to ".join(dict.fromkeys((steps[0].label, steps[-1].label)))
     return Curve(
@@ -137,12 +132,13 @@ def _name(job: Measurement) -> str:
     return " ".join(filter(None, (fold(job.hosts), job.item)))
 
 
-def _step(at: int, label: str, jobs: Sequence[Measurement], size: int) -> Step:
-    banded = next((job for job in jobs if job.expected), jobs[0])
-    return _summary(at, label, [_figures(job)[size] for job in jobs], banded, size)
-
-
-def _summary(at: int, label: str, values: Sequence[float], job: Measurement, size: int) -> Step:
-    band = next((e for e in job.expected if e.size > 0 and _nominal(e.size) == size), None)
+def _step(at: int, label: str, sweeps: Sequence[_Sweep], size: int) -> Step:
+    reached = [(job, figures[size]) for job, figures in sweeps if size in figures]
+    values = [value for _, value in reached]
+    # Slow nodes are tested again and again, so the median is over nodes and not over jobs.
+    ascending = sorted(reached, key=lambda pair: pair[1])
+    best = {(host, job.item): value for job, value in ascending for host in job.hosts}
+    bands = (e for job, _ in reached for e in job.expected if e.size > 0)
+    band = next((each for each in bands if _nominal(each.size) == size), None)
     limits = (band.low, band.typical, band.high) if band else (None, None, None)
-    return Step(at, label, min(values), median_high(values), max(values), *limits)
+    return Step(at, label, min(values), median_high(best.values()), max(values), *limits)

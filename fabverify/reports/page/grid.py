@@ -45,10 +45,8 @@ def grid(record: RunRecord, numbers: Mapping[str, int]) -> Grid:
     for result in record.results:
         if result.skip_reason == "not-applicable":
             continue
-        # What could not be pinned on a node must not look like a fault of each.
-        is_own = not result.cluster_wide or result.status in ("pass", "error")
         column, rank = _column(result), _RANKS[result.status]
-        for cells in (worst[host] for host in result.hosts if is_own and host in worst):
+        for cells in (worst[host] for host in result.hosts if host in worst):
             stages[result.stage][column] = None
             if column not in cells or rank < _RANKS[cells[column].status]:
                 cells[column] = result
