@@ -80,7 +80,10 @@ def pin_figures(record: RunRecord, past: Past) -> None:
     """At each large size, since a nightly sweep stops short of an acceptance run's."""
     past.pinned_figures.clear()
     for sample in samples_of(record):
-        for size, value in sample.figures.items():
+        figures = sample.figures
+        # A sweep in steps of four leaves out every other size, which gets its lower neighbour's.
+        between = {2 * s: min(figures[s], figures[4 * s]) for s in figures if 4 * s in figures}
+        for size, value in {**between, **figures}.items():
             if size * 16 >= sample.size:
                 past.pinned_figures[sample.key(size)] = value
 

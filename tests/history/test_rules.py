@@ -161,14 +161,15 @@ def test_a_group_is_compared_only_with_the_same_hosts():
     assert not warned(nights(*past, other, other)[-1])
 
 
-def test_a_pinned_run_holds_shorter_sweeps_from_the_start():
+@pytest.mark.parametrize(("smaller", "reference"), [(4 * GIB, 398.4), (2 * GIB, 395.4)])
+def test_a_pinned_run_holds_shorter_sweeps_from_the_start(smaller, reference):
     past = Past()
-    pin(past, benchmarked(job("a", 400, sizes=(4 * GIB, 8 * GIB))))
+    pin(past, benchmarked(job("a", 400, sizes=(smaller, 8 * GIB))))
 
     first, second = nights(*[benchmarked(job("a", 360))] * 2, past=past)
 
     assert not first.problems
-    assert "below the 398.4 of the run pinned on 2026-01-01" in second.problems[0].message
+    assert f"below the {reference} of the run pinned on 2026-01-01" in second.problems[0].message
 
 
 def test_pinning_accepts_a_lower_level():
