@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test bench lint format clean
+.PHONY: demo test bench lint format samples clean
 
 demo: $(INSTALLED)
 	@$(BIN)/fabverify demo
@@ -23,6 +23,10 @@ format: $(INSTALLED)
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 	$(BIN)/fabverify checks --markdown >docs/check-reference.md
+	$(BIN)/fabverify report --schema --output docs/report.schema.json
+
+samples: format
+	$(BIN)/python -m tests.reports.samples
 
 clean:
 	rm -rf .venv build dist

@@ -24,6 +24,7 @@ from fabverify.checks import (
     tools,
 )
 from fabverify.checks.check import Check
+from fabverify.checks.of_history import OF_HISTORY
 from fabverify.model.errors import InputError, Origin, suggestion
 
 ENTRY_POINTS = "fabverify.checks"
@@ -128,6 +129,7 @@ def reference() -> list[Entry]:
         Entry(check.id, check.reads, check.description[0], " ".join(check.description[1:]))
         for check in all_checks()
     ]
+    entries += [Entry(name, "the history file", *words) for name, words in OF_HISTORY.items()]
     subjects = list(dict.fromkeys(entry.id.partition(".")[0] for entry in entries))
     ranks = {subject: rank for rank, subject in enumerate(["ssh", *subjects])}
     return sorted(

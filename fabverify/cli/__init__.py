@@ -11,9 +11,12 @@ from fabverify.cli.analyze import analyze
 from fabverify.cli.apply import apply
 from fabverify.cli.checks import checks
 from fabverify.cli.demo import demo
+from fabverify.cli.diff import diff
 from fabverify.cli.expect import expect
+from fabverify.cli.history import history
 from fabverify.cli.init import init
 from fabverify.cli.inventory import inventory
+from fabverify.cli.report import report
 from fabverify.cli.run import run
 from fabverify.cli.stale import replace_stale_reports
 from fabverify.model.errors import InputError
@@ -30,7 +33,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (run, demo, init, apply, analyze, expect, inventory, checks):
+for command in (run, demo, init, apply, analyze, expect, inventory, checks, report, diff, history):
     app.command()(command)
 
 

@@ -40,11 +40,11 @@ def analyze(
 ) -> None:
     """Judge nccl-tests output, or the NCCL log of any job. Exit codes are as for run."""
     if junit:
-        from fabverify.reports.files import replace_file
+        from fabverify.reports.files import replace_report
         from fabverify.reports.formats import REPORTS
         from fabverify.reports.unfinished import unfinished_record
 
-        replace_file(junit, REPORTS["junit.xml"](unfinished_record()))
+        replace_report(junit, REPORTS["junit.xml"](unfinished_record()))
     hardware = hw.describe(
         gpu=gpu,
         gpus_per_node=gpus_per_node,
@@ -86,7 +86,7 @@ def _report(
     from fabverify.analysis.output import Collected, title
     from fabverify.cli.terminal import Screen
     from fabverify.reports.console import all_findings, verdict_line
-    from fabverify.reports.files import replace_file
+    from fabverify.reports.files import replace_report
 
     screen = Screen()
     with Collected(strict=strict, as_json=as_json, as_junit=junit is not None) as collected:
@@ -95,7 +95,7 @@ def _report(
             if not as_json:
                 screen.show(all_findings(title(judged), results, screen.width))
         if junit:
-            replace_file(junit, collected.junit())
+            replace_report(junit, collected.junit())
         if as_json:
             sys.stdout.writelines(collected.json())
         else:

@@ -6,6 +6,7 @@ from typing import Annotated
 
 from typer import BadParameter, Exit, Option, echo
 
+from fabverify.cli.history import Failing, FailOnOption, HistoryFile
 from fabverify.cli.options import Output, Playbook, Verbose
 from fabverify.cli.run import run_and_report
 from fabverify.demo.faults import KINDS, default_faults, parse_fault
@@ -27,6 +28,8 @@ def demo(
     seed: Annotated[int, Option(metavar="N", help="For the noise in the figures.")] = 0,
     playbook: Playbook = "acceptance",
     output: Output = None,
+    history: HistoryFile = None,
+    fail_on: FailOnOption = Failing.ANY,
     serve: Annotated[
         Path | None,
         Option(metavar="DIR", help="Write DIR/inventory.yml and stay up for other commands."),
@@ -40,6 +43,7 @@ def demo(
         return
     if healthy and fault:
         raise BadParameter("--healthy and --fault exclude each other")
+    failing = fail_on.given(history)
     from fabverify.demo.cluster import host_names, simulated_cluster
 
     hosts = host_names(nodes)
@@ -59,7 +63,8 @@ def demo(
                 echo(f"Ready. Try: fabverify run {inventory}    (Ctrl-C stops the cluster)")
             while serve:
                 time.sleep(1)
-            record = run_and_report(RunOptions(inventory, playbook, output), verbose=verbose > 0)
+            options = RunOptions(inventory, playbook, output, history=history, fail_on=failing)
+            record = run_and_report(options, verbose=verbose > 0)
     except Interrupted as interruption:
         raise Exit(0 if serve else 128 + interruption.number) from None
     if record.stop:

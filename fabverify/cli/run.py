@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Exit, Option, echo
 
 from fabverify.cli import options as shared
+from fabverify.cli.history import Failing, FailOnOption, HistoryFile
 from fabverify.cli.options import ExtraVars, Inventory, Limit, Output, Playbook, Verbose
 from fabverify.model.errors import InputError, Origin
 from fabverify.model.record import RunRecord
@@ -26,6 +27,8 @@ def run(
         Option(metavar="RUN", help="Repeat what that run failed or left out; report both as one."),
     ] = None,
     strict: Annotated[bool, Option("--strict", help="Also fail on warnings and skips.")] = False,
+    history: HistoryFile = None,
+    fail_on: FailOnOption = Failing.ANY,
     limit: Limit = None,
     tags: shared.Tags = None,
     skip_tags: shared.SkipTags = None,
@@ -58,6 +61,8 @@ def run(
         retest=retest,
         strict=strict,
         max_seconds=None if max_time is None else _seconds(max_time),
+        history=history,
+        fail_on=fail_on.given(history),
         limit=limit,
         tags=shared.tags_in(tags),
         skip_tags=shared.tags_in(skip_tags),

@@ -30,7 +30,7 @@ def replace_stale_reports(arguments: Sequence[str]) -> None:
 
 
 def _replace(junit_file: Path | None, folder: Path | None) -> None:
-    from fabverify.reports.files import replace_file
+    from fabverify.reports.files import replace_report
     from fabverify.reports.formats import REPORTS
     from fabverify.reports.unfinished import unfinished_record
 
@@ -40,4 +40,4 @@ def _replace(junit_file: Path | None, folder: Path | None) -> None:
         # The command itself reports a path that cannot be written.
         with suppress(InputError, OSError):
             if path.is_file():
-                replace_file(path, render(unfinished_record()))
+                replace_report(path, render(unfinished_record()))

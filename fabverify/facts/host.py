@@ -21,6 +21,7 @@ show proc/sys/kernel/osrelease sys/devices/system/cpu/online proc/driver/nvidia/
   sys/devices/system/cpu/cpufreq/policy*/scaling_governor sys/module/mlx5_core/version \
   sys/module/nvidia_peermem/version sys/kernel/mm/memory_peers/nv_mem*/version \
   sys/devices/system/node/has_cpu sys/class/nvme/nvme*/transport
+show proc/sys/kernel/random/boot_id
 first proc/meminfo 'MemTotal:*'
 first etc/os-release 'PRETTY_NAME=*'
 first proc/cpuinfo 'flags* hypervisor*' virtual
@@ -80,6 +81,7 @@ class System:
     cpu_model: str | None = None
     numa_nodes: int | None = None  # those with CPUs
     nvme_drives: int = 0
+    boot_id: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -136,6 +138,7 @@ def parse_system(reply: Reply) -> System:
         cpu_model=" ".join(files.get("./proc/cpuinfo", "").partition(":")[2].split()) or None,
         numa_nodes=_count_of(files.get("sys/devices/system/node/has_cpu", "")),
         nvme_drives=sum("nvme" in path and line == "pcie" for path, line in files.items()),
+        boot_id=files.get("proc/sys/kernel/random/boot_id"),
     )
 
 

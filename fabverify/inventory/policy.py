@@ -35,6 +35,14 @@ class DiagOptions(Schema):
     level: Annotated[Count, Field(le=4)] = 2
 
 
+class SlideOptions(Schema):
+    drop_percent: Annotated[Positive, Field(ge=1, lt=100)] = 5
+
+
+class RollingOptions(Schema):
+    days: Positive = 7
+
+
 class CheckSettings(Schema):
     bandwidth: BandwidthThresholds = Field(
         default_factory=BandwidthThresholds, alias="nccl.bandwidth"
@@ -42,6 +50,8 @@ class CheckSettings(Schema):
     xid: XidOptions = Field(default_factory=XidOptions, alias="gpu.xid")
     qos: QosOptions = Field(default_factory=QosOptions, alias="roce.qos")
     diag: DiagOptions = Field(default_factory=DiagOptions, alias="dcgm.diag")
+    slide: SlideOptions = Field(default_factory=SlideOptions, alias="history.bandwidth")
+    rolling: RollingOptions = Field(default_factory=RollingOptions, alias="history.coverage")
     severities: Mapping[str, Severity] = Field(default_factory=dict)
 
 

@@ -134,6 +134,7 @@ class Settings(Schema):
     soak_minutes: Annotated[float, Field(ge=0, le=10_080)] = 0
     nodes: Lines | None = None
     min_coverage: Annotated[float, BeforeValidator(_share)] = 1.0
+    history_days: Positive = 180
     known_hosts: Text | None = None
     probe_timeout: Seconds | None = None
     root: Text = ""

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from fabverify.model.errors import InputError, Origin
@@ -24,3 +25,14 @@ def replace_file(path: Path, pieces: Iterable[str]) -> None:
                 draft.unlink(missing_ok=True)
     except OSError as error:
         raise InputError(Origin(str(path)), f"cannot write it: {error.strerror}") from None
+
+
+def replace_report(path: Path, pieces: Iterable[str]) -> None:
+    """On a full disk, no report is better than last night's green one."""
+    try:
+        replace_file(path, pieces)
+    except InputError:
+        with suppress(OSError):
+            if path.is_file():
+                path.resolve().unlink()
+        raise

@@ -15,7 +15,7 @@ from fabverify.diagnosis.culprits import culprits_of
 from fabverify.facts.limits import Limit
 from fabverify.facts.node import NodeFacts
 from fabverify.model.benchmarks import Measurement
-from fabverify.model.plain import plain
+from fabverify.model.plain import Packed, plain
 from fabverify.model.record import Coverage, RunRecord, Stop, completeness
 from fabverify.model.results import Result, result_of, worst
 from fabverify.model.secrets import Redactor
@@ -47,7 +47,7 @@ class Ledger:
         self._today = date.today()
         self._results: dict[str, Result] = {}
         self._measurements: list[Measurement] = []
-        self._facts: dict[str, object] = {}
+        self._facts = Packed()
 
     def add(self, results: Iterable[Result]) -> None:
         """A check that runs twice on a host keeps its worse result."""
@@ -58,7 +58,7 @@ class Ledger:
             self._results[cleaned.id] = worst([earlier, cleaned]) if earlier else cleaned
 
     def add_facts(self, host: str, facts: NodeFacts) -> None:
-        self._facts[host] = plain(facts, self._clean)
+        self._facts.add(host, plain(facts, self._clean))
 
     def add_rank_memlock(self, host: str, limit: Limit) -> None:
         lowest = self.rank_memlocks.get(host, limit)
@@ -103,12 +103,22 @@ class Ledger:
             good_nodes=() if stop else self._good_nodes(),
             measurements=tuple(self._measurements),
             facts=self._facts,
+            leaves=self.leaves
+            | {h: s.leaf_group for h, s in self._settings.items() if s.leaf_group},
+            cabled_to=self._cables(),
+            slurm_names={h: s.slurm_node for h, s in self._settings.items() if s.slurm_node},
         )
 
     def _good_nodes(self) -> tuple[str, ...]:
         doubts = (r for r in self._results.values() if r.status in ("fail", "error"))
         good = self.roster.still_in - {host for result in doubts for host in result.hosts}
         return tuple(host for host in self._plan.nodes if host in good)
+
+    def _cables(self) -> dict[str, dict[str, str]]:
+        cables: dict[str, dict[str, str]] = {}
+        for (host, nic), port in self.cabled_to.items():
+            cables.setdefault(host, {})[nic] = self._clean(port)
+        return cables
 
     def _coverage(self) -> Coverage:
         nodes = self._plan.nodes

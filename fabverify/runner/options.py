@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from fabverify.model.record import FailOn
+
 DEFAULT_FORKS = 32
 DEFAULT_PLAYBOOK = "acceptance"
 
@@ -16,6 +18,8 @@ class RunOptions:
     retest: Path | None = None
     strict: bool = False
     max_seconds: float | None = None
+    history: Path | None = None
+    fail_on: FailOn = "any"
     limit: str | None = None
     tags: frozenset[str] = frozenset()
     skip_tags: frozenset[str] = frozenset()

@@ -12,7 +12,7 @@ from fabverify.model.record import RunRecord
 from fabverify.model.secrets import Redactor
 from fabverify.remote.script import Script
 from fabverify.remote.transcript import Transcript
-from fabverify.reports.files import replace_file
+from fabverify.reports.files import replace_file, replace_report
 from fabverify.reports.formats import REPORTS
 
 RUNS = Path("fabverify-runs")
@@ -32,7 +32,7 @@ class Output:
         errors = []
         for path, render in self._files:
             try:
-                replace_file(path, render(record))
+                replace_report(path, render(record))
             except InputError as error:
                 errors.append(error)
         if errors:

@@ -28,6 +28,9 @@ class Retest:
         self._folder = folder_of_run(saved)
         if options.output and options.output.resolve() == self._folder.resolve():
             raise InputError(Origin("--output"), "that is the run to retest; choose another folder")
+        if options.history:
+            cause = "a sign-off stands alone; add it afterwards with `fabverify history --add`"
+            raise InputError(Origin("--history"), cause)
         earlier = read_saved_run(saved)
         is_named = options.playbook != DEFAULT_PLAYBOOK
         if is_named and Path(options.playbook).stem != Path(earlier.playbook).stem:

@@ -3,6 +3,7 @@
 import time
 import traceback
 from contextlib import closing
+from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from fabverify.runner.options import RunOptions
 from fabverify.runner.output import Output
 from fabverify.runner.plan import Plan, make_plan
 from fabverify.runner.progress import Progress
+from fabverify.runner.remembering import least_recently_tested_first, with_history
 from fabverify.runner.retest import Retest
 from fabverify.runner.rounds import stage_runs
 from fabverify.runner.signals import Interrupted, OutOfTime, Signals
@@ -36,6 +38,7 @@ def run(options: RunOptions, progress: Progress) -> tuple[RunRecord, Path]:
     options = retest.options if retest else options
     started = datetime.now().astimezone().isoformat(timespec="seconds")
     heading = RunRecord(str(options.inventory), options.playbook, started, strict=options.strict)
+    heading = replace(heading, fail_on=options.fail_on)
     ledger, stop = Ledger(Plan()), None
     with Signals(options.max_seconds) as signals:
         output = Output(options.output, options.junit)
@@ -44,6 +47,7 @@ def run(options: RunOptions, progress: Progress) -> tuple[RunRecord, Path]:
             output.clear_evidence()
             with signals.allowed():
                 plan = retest.narrowed(make_plan(options)) if retest else make_plan(options)
+                plan = least_recently_tested_first(plan, options.history)
                 ledger = Ledger(plan)
             pool = Pool(options.forks, accept_new_host_keys=options.accept_new_host_keys)
             fleet = Fleet(pool, output, progress, ledger.redact)
@@ -58,8 +62,10 @@ def run(options: RunOptions, progress: Progress) -> tuple[RunRecord, Path]:
         except Exception as error:  # a bug must not pass for a failed cluster, which is exit 1
             progress.say(ledger.redact(traceback.format_exc()))
             stop = Stop(f"a bug in fabverify: {error!r}")
-        record = ledger.record(heading, time.monotonic() - began, stop)
+        record = ledger.record(heading, round(time.monotonic() - began, 2), stop)
         record = retest.signed_off(record, output.folder, ledger.cabled_to) if retest else record
+        if options.history and not stop:
+            record = with_history(options.history, record, plan, ledger)
         output.write_reports(record)
     return record, output.folder
 

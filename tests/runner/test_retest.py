@@ -61,7 +61,9 @@ class Trial:
     def first(self, findings, evidence="evidence/other.txt", more=(), **fields):
         results = (*results_of(dict.fromkeys(TOPICS, HOSTS), findings, evidence), *more)
         good = tuple(h for h in HOSTS if not any(key.endswith(f" {h}") for key in findings))
-        record = RunRecord("i.yml", str(self.folder / "p.yml"), "then", coverage=Coverage(8, 8, 8))
+        record = RunRecord(
+            "i.yml", str(self.folder / "p.yml"), "2026-03-01", coverage=Coverage(8, 8, 8)
+        )
         self.save(replace(record, results=results, good_nodes=good, **fields))
         return self
 
@@ -74,7 +76,7 @@ class Trial:
         self.tasks = {task.name: "".join(task.hosts) for task in play.tasks}
         tasks = {"login": [node.name for node in play.nodes], **self.tasks}
         results = tuple(results_of(tasks, findings or {}, None))
-        record = RunRecord("i.yml", retest.options.playbook, "now", results=results)
+        record = RunRecord("i.yml", retest.options.playbook, "2026-03-02", results=results)
         return retest.signed_off(record, self.folder / "second", {})
 
 
