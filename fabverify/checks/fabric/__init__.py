@@ -1,0 +1,1 @@
+"""Checks of what lies between the nodes: InfiniBand subnets, switches and cables."""

@@ -1,0 +1,58 @@
+"""What InfiniBand and Ethernet links are judged by alike: their rate and their error counters."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+
+from fabverify.checks.fabric.wiring import Wiring
+from fabverify.checks.figures import ErrorCounter
+from fabverify.model.results import ExpectedFrom, Finding, worst
+from fabverify.switches.names import End
+
+CHECK_CABLE = "Reseat the cable at both ends and clean its connectors; if that fails, replace it."
+
+Counts = Mapping[str, int]
+
+
+def usual(values: Iterable[float]) -> float | None:
+    """The most common, and of those the highest."""
+    votes = Counter(values)
+    return max(votes, key=lambda value: (votes[value], value), default=None)
+
+
+def usual_trunk_rate(wiring: Wiring, cables: Iterable[tuple[End, End]]) -> float | None:
+    trunks = (near for near, far in cables if {near.device, far.device} <= wiring.switches)
+    return usual(filter(None, (wiring.ports[near].gbps for near in trunks)))
+
+
+def slow_link(wiring: Wiring, near: End, far: End, trunk: float | None, how: str) -> Finding | None:
+    """A link to anything but a compute NIC or a switch has no rate to be held to."""
+    rate = wiring.ports[near].gbps
+    source: ExpectedFrom | None = "peers"
+    wanted = trunk if {near.device, far.device} <= wiring.switches else None
+    if near in wiring.nics and (expected := wiring.nics[near].node.expected.nic_gbps):
+        is_bonded = near.port != wiring.nics[near].name  # its rate may be that of all members
+        wanted, source = None if is_bonded else expected.value, expected.source
+    if not rate or not wanted or rate >= wanted:
+        return None
+    message = f"the link to {far} runs at {rate:g} Gb/s{how}, expected {wanted:g}"
+    remedy = f"{CHECK_CABLE} Check the speed that is set on both ports."
+    return Finding(
+        "fail" if source else "warn", message, remedy, None, rate, wanted, None, "Gb/s", source
+    )
+
+
+def growth(
+    before: Counts, after: Counts, known: Mapping[str, ErrorCounter], where: End
+) -> Finding | None:
+    findings = []
+    for name in sorted(after.keys() & known):
+        old, new, counter = before.get(name, 0), after[name], known[name]
+        grown = new - old if new >= old else new  # a drop means that it was cleared meanwhile
+        if grown > counter.tolerated:
+            message = f"{name} grew by {grown} on {where} during the run"
+            findings.append(
+                Finding(
+                    counter.on_growth, message, CHECK_CABLE, None, grown, None, counter.tolerated
+                )
+            )
+    return worst(findings) if findings else None

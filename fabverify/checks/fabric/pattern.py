@@ -1,0 +1,61 @@
+"""The pattern in which nodes are cabled to leaves, as the nodes themselves vote for it.
+
+It assumes no design: a leaf may serve one rail, several, or all the NICs of a rack.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from fabverify.checks.fabric.wiring import Wiring
+from fabverify.model.hostlist import fold
+
+Leaves = Mapping[str, str]  # the leaf of each rail
+
+
+@dataclass(frozen=True, slots=True)
+class Pattern:
+    leaves: Leaves
+    split_rails: frozenset[str]  # on which no leaf has a majority
+    voters: int
+
+    @property
+    def name(self) -> str:
+        return fold(sorted(set(self.leaves.values())))
+
+
+def leaves_found(wiring: Wiring) -> dict[str, dict[str, str]]:
+    """For each node with a NIC that is cabled to a switch."""
+    found: defaultdict[str, dict[str, str]] = defaultdict(dict)
+    hosts = {end.device for end in wiring.nics}
+    for end, nic in wiring.nics.items():
+        if (peer := wiring.peer(end)) and peer.device not in hosts:
+            found[end.device][nic.rail] = peer.device
+    return dict(found)
+
+
+def patterns_of(found: Mapping[str, Leaves]) -> dict[str, Pattern]:
+    """Each leaf has the pattern of most of its nodes, and each node that of most of its leaves."""
+    under: defaultdict[str, list[Leaves]] = defaultdict(list)
+    for leaves in found.values():
+        for leaf in set(leaves.values()):
+            under[leaf].append(leaves)
+    of_leaf = {leaf: _consensus(nodes) for leaf, nodes in under.items()}
+    keys = {leaf: tuple(sorted(pattern.leaves.items())) for leaf, pattern in of_leaf.items()}
+
+    def pattern(own: Leaves) -> Pattern:
+        votes = Counter(keys[leaf] for leaf in own.values())
+        best = max(sorted(own.values()), key=lambda leaf: (votes[keys[leaf]], len(under[leaf])))
+        return of_leaf[best] if keys[best] else Pattern(own, of_leaf[best].split_rails, 2)
+
+    return {host: pattern(own) for host, own in found.items()}
+
+
+def _consensus(nodes: list[Leaves]) -> Pattern:
+    votes: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for leaves in nodes:
+        for rail, leaf in leaves.items():
+            votes[rail][leaf] += 1
+    winners = {rail: count.most_common(1)[0] for rail, count in votes.items()}
+    agreed = {rail: leaf for rail, (leaf, n) in winners.items() if 2 * n > votes[rail].total()}
+    return Pattern(agreed, frozenset(votes.keys() - agreed), len(nodes))

@@ -1,0 +1,47 @@
+"""What was read of subnets and switches."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from fabverify.facts.probe import Unknown
+from fabverify.switches.config import Config
+from fabverify.switches.infiniband import Address, ErrorCounts, Manager, PortState, Topology
+from fabverify.switches.ports import SwitchPort
+from fabverify.switches.switch import Switch
+
+
+@dataclass(frozen=True, slots=True)
+class Subnet:
+    """As it was seen from one adapter of one host."""
+
+    host: str
+    adapter: str
+    evidence: str
+    topology: Topology
+    states: Mapping[Address, PortState] | Unknown
+    errors: ErrorCounts | Unknown
+    manager: Manager | Unknown | None
+    managers: tuple[Manager, ...] | Unknown
+    later_errors: ErrorCounts | Unknown | None = None
+    later_evidence: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Sweep:
+    """Every subnet that was found, or else why there is none."""
+
+    subnets: tuple[Subnet, ...] = ()
+    lack: Unknown | None = None
+    evidence: str | None = None  # of the lack
+
+
+@dataclass(frozen=True, slots=True)
+class SwitchReading:
+    switch: Switch
+    evidence: str | None
+    trouble: Unknown | None
+    version: str | Unknown
+    config: Config | Unknown
+    ports: Mapping[str, SwitchPort] | Unknown
+    later_ports: Mapping[str, SwitchPort] | Unknown | None = None
+    later_evidence: str | None = None
