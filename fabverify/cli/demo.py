@@ -1,6 +1,7 @@
 """fabverify demo"""
 
 import time
+from enum import Enum
 from pathlib import Path
 from typing import Annotated
 
@@ -9,16 +10,32 @@ from typer import BadParameter, Exit, Option, echo
 from fabverify.cli.history import Failing, FailOnOption, HistoryFile
 from fabverify.cli.options import Output, Playbook, Verbose
 from fabverify.cli.run import run_and_report
-from fabverify.demo.faults import KINDS, default_faults, parse_fault
+from fabverify.demo.faults import KINDS, Fault, default_faults, parse_fault
 from fabverify.model.text import counted
 from fabverify.runner.options import RunOptions
 from fabverify.runner.signals import Interrupted, Signals
 
 _MAX_NODES = 512
+# Planted by default on RoCE, each with the number of its node.
+_ROCE_FAULTS = (
+    ("pfc-off", 2, "mlx5_4"),
+    ("switch-mtu", 3, "mlx5_1"),
+    ("swapped-cables", 7, "mlx5_6"),
+)
+_ONLY_ON_ROCE = ("pfc-off", "switch-mtu")
+
+
+class Fabric(str, Enum):
+    ib = "ib"
+    roce = "roce"
 
 
 def demo(
     nodes: Annotated[int, Option(min=1, max=_MAX_NODES, metavar="N", help="How many nodes.")] = 8,
+    fabric: Annotated[
+        Fabric | None,
+        Option(case_sensitive=False, help="InfiniBand, the default, or RoCE with its switches."),
+    ] = None,
     healthy: Annotated[bool, Option("--healthy", help="Plant no faults.")] = False,
     fault: Annotated[
         list[str] | None,
@@ -48,7 +65,11 @@ def demo(
 
     hosts = host_names(nodes)
     faults = [parse_fault(text, hosts) for text in fault or ()]
-    faults = faults if healthy or faults else default_faults(hosts)
+    of_roce = [planted.kind for planted in faults if planted.kind in _ONLY_ON_ROCE]
+    if of_roce and fabric == Fabric.ib:
+        raise BadParameter(f"{of_roce[0]} needs --fabric roce")
+    fabric = fabric or (Fabric.roce if of_roce else Fabric.ib)
+    faults = faults if healthy or faults else _default_faults(hosts, fabric)
     echo(f"SIMULATED cluster of {counted(nodes, 'node')}, {counted(len(faults), 'planted fault')}")
     for planted in faults:
         echo(f"  {planted}")
@@ -56,7 +77,7 @@ def demo(
     try:
         with (
             Signals() as signals,
-            simulated_cluster(hosts, faults, seed, served) as inventory,
+            simulated_cluster(hosts, faults, seed, served, fabric.value) as inventory,
             signals.allowed(),
         ):
             if serve:
@@ -70,3 +91,9 @@ def demo(
     if record.stop:
         raise Exit(record.exit_code)
     echo(f"`fabverify run` would exit with {record.exit_code}.")
+
+
+def _default_faults(hosts: list[str], fabric: Fabric) -> list[Fault]:
+    if fabric == Fabric.ib:
+        return default_faults(hosts)
+    return [Fault(kind, hosts[min(n, len(hosts)) - 1], nic) for kind, n, nic in _ROCE_FAULTS]

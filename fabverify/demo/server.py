@@ -1,10 +1,11 @@
-"""An SSH server on loopback for all the simulated nodes. The user name says which is meant."""
+"""An SSH server on loopback for the simulated nodes and switches. The user name says which."""
 
 import socket
 import subprocess
 import threading
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import IO
 
 import paramiko
@@ -13,6 +14,8 @@ from paramiko import common
 _CHUNK = 1 << 16
 
 Environment = Mapping[str, str]
+Replies = Mapping[str, str]  # all that a simulated switch can say, by command
+_Service = Callable[[paramiko.Channel, bytes], None]
 
 
 class Server:
@@ -24,11 +27,15 @@ class Server:
         client_key: paramiko.PKey,
         logins: Mapping[str, Environment],
         on_login: Callable[[str], None] = lambda _: None,
+        switches: Mapping[str, Replies] | None = None,
     ) -> None:
-        self._on_login = on_login
+        self._on_login = lambda name: on_login(name) if name in logins else None
         self._host_key = host_key
         self._client_key = client_key
-        self._logins = logins
+        self._services: dict[str, _Service] = {
+            **{name: partial(_execute, environment=each) for name, each in logins.items()},
+            **{name: partial(_reply, replies=each) for name, each in (switches or {}).items()},
+        }
         self._listener = socket.create_server(("127.0.0.1", 0), backlog=1024)
         self.port: int = self._listener.getsockname()[1]
         _in_background(self._accept)
@@ -45,28 +52,28 @@ class Server:
                 sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 transport = paramiko.Transport(sock)
                 transport.add_server_key(self._host_key)
-                login = _Login(self._client_key, self._logins, self._on_login)
+                login = _Login(self._client_key, self._services, self._on_login)
                 transport.start_server(threading.Event(), login)
 
 
 class _Login(paramiko.ServerInterface):
-    _environment: Environment
+    _service: _Service
 
     def __init__(
-        self, key: paramiko.PKey, logins: Mapping[str, Environment], on_login: Callable[[str], None]
+        self, key: paramiko.PKey, services: Mapping[str, _Service], on_login: Callable[[str], None]
     ) -> None:
         self._on_login = on_login
         self._key = key
-        self._logins = logins
+        self._services = services
 
     def get_allowed_auths(self, username: str) -> str:
         return "publickey"
 
     def check_auth_publickey(self, username: str, key: paramiko.PKey) -> int:
-        if key != self._key or username not in self._logins:
+        if key != self._key or username not in self._services:
             return common.AUTH_FAILED
         self._on_login(username)
-        self._environment = self._logins[username]
+        self._service = self._services[username]
         return common.AUTH_SUCCESSFUL
 
     def check_channel_request(self, kind: str, chanid: int) -> int:
@@ -75,8 +82,17 @@ class _Login(paramiko.ServerInterface):
         return common.OPEN_FAILED_ADMINISTRATIVELY_PROHIBITED
 
     def check_channel_exec_request(self, channel: paramiko.Channel, command: bytes) -> bool:
-        _in_background(lambda: _execute(channel, command, self._environment))
+        _in_background(lambda: self._service(channel, command))
         return True
+
+
+def _reply(channel: paramiko.Channel, command: bytes, replies: Replies) -> None:
+    """As on a real switch, a command that is refused still exits 0."""
+    text = replies.get(command.decode(errors="replace").removeprefix("enable\n"))
+    with suppress(OSError, EOFError):
+        channel.sendall(("% Invalid input\n" if text is None else text).encode())
+        channel.send_exit_status(0)
+        channel.close()
 
 
 def _execute(channel: paramiko.Channel, command: bytes, environment: Environment) -> None:
