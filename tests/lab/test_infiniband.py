@@ -1,0 +1,202 @@
+"""`fabverify run` against the real infiniband-diags and opensm, on a subnet in ibsim."""
+
+import shutil
+from contextlib import ExitStack, closing
+
+import pytest
+
+from tests.lab import ibsim
+from tests.lab.conftest import unavailable
+from tests.lab.ibsim import HOSTS, Subnet, adapter, leaf, spine, trained_at
+from tests.lab.lab import write
+
+pytestmark = pytest.mark.lab
+
+
+@pytest.fixture
+def boot(tmp_path):
+    if reason := ibsim.why_unavailable():
+        unavailable(reason)
+    with ExitStack() as stack:
+
+        def started(topology=ibsim.TOPOLOGY, *, managed=True):
+            subnet = stack.enter_context(closing(Subnet(tmp_path, topology)))
+            if managed:
+                subnet.start_manager()
+            return subnet
+
+        yield started
+
+
+@pytest.fixture
+def plan(tmp_path):
+    """As a technician would have it: the switch's end first, and no word of GUIDs."""
+    rows = [f"leaf{r + 1};{n};node0{n};mlx5_{r}" for n in range(1, 5) for r in range(4)]
+    rows += [
+        f"leaf{n};{5 + up};spine{1 + up // 2};{2 * n - 1 + up % 2}"
+        for n in range(1, 5)
+        for up in range(4)
+    ]
+    (tmp_path / "plan.csv").write_text("\n".join(["Switch;Port;Peer;Peer Port", *rows]))
+    return {"fabverify_cable_plan": "plan.csv"}
+
+
+def causes(run):
+    found = (r for r in run.problems if not r["explained_by"])
+    return {
+        (r["status"], r["check"], "*" if r["cluster_wide"] else r["hosts"][0], r["item"])
+        for r in found
+    }
+
+
+def culprits(run):
+    return [(c["kind"], *c["hosts"]) for c in run.report["culprits"]]
+
+
+def test_a_healthy_subnet_passes_and_its_cabling_can_be_adopted(boot, tmp_path):
+    subnet = boot()
+    subnet.start_manager(on=2, until="STANDBY")
+    shutil.rmtree(tmp_path / "node01/usr/sbin")  # one node with the programs is enough
+
+    run = subnet.run()
+
+    assert (run.code, run.problems) == (0, []), run.text
+    assert run.results("ib.discovery")[0]["message"] == "16 adapters and 6 switches answered"
+    assert run.results("ib.manager")[0]["message"] == "the master is on node01, with 1 on standby"
+    assert run.hosts_with("ib.presence", "pass") == run.hosts_with("cabling.rails", "pass") == HOSTS
+    assert [r["value"] for r in run.results("cabling.uplinks")] == [1] * 4
+
+    shutil.copy(run.folder / "evidence/cable-plan.csv", tmp_path / "adopted.csv")
+    again = subnet.run(fabverify_cable_plan="adopted.csv")
+    assert (again.code, len(again.results("cabling.plan", "pass"))) == (0, 10)
+
+
+def test_links_that_are_down(boot):
+    subnet = boot()
+    subnet.tell(f'Unlink "{leaf(1)}"[3]', f'Unlink "{leaf(4)}"[8]')
+    subnet.set_port("node03", "mlx5_0", "1: DOWN", "2: Polling")
+
+    run = subnet.run()
+
+    assert run.code == 1
+    assert causes(run) == {
+        ("fail", "ib.presence", "node03", "mlx5_0"),
+        ("fail", "cabling.uplinks", "leaf4", None),
+    }
+    assert "3 uplinks where other leaves have 4" in run.text
+
+
+def test_a_plan_names_both_ends_of_a_dead_uplink(boot, plan):
+    subnet = boot()
+    subnet.tell(f'Unlink "{leaf(4)}"[8]')
+
+    waiver = {"check": "cabling.uplinks", "host": "leaf4", "reason": "r", "expires": "2999-01-01"}
+    run = subnet.run(**plan, fabverify_waivers=[waiver])
+
+    assert causes(run) == {
+        ("fail", "cabling.plan", "leaf4", "8"),
+        ("warn", "cabling.uplinks", "leaf4", None),  # though the inventory has no leaf4
+    }
+    assert culprits(run) == [("link", "leaf4", "spine2")]
+
+
+@pytest.mark.parametrize(("rate", "words"), [("1xHDR", "50 Gb/s (1x HDR)"), ("4xEDR", "100 Gb/s")])
+def test_narrow_and_slow_links(boot, rate, words):
+    run = boot(trained_at(rate, (leaf(2), 2), (spine(1), 5))).run()
+
+    assert run.code == 1
+    assert sorted(culprits(run)) == [("link", "leaf3", "spine1"), ("link", "node02", "leaf2")]
+    assert all(words in result["message"] for result in run.results("ib.links", "fail"))
+
+
+def test_counters_fail_when_they_grow_and_not_for_being_old(boot):
+    subnet = boot()
+
+    def counter(node, port, setting):
+        return f'PerformanceSet "{node}"[{port}] PortCounters.{setting}'
+
+    subnet.tell(
+        counter(leaf(1), 2, "SymbolErrorCounter=65535"),
+        counter(leaf(1), 3, "LinkDownedCounter=7"),
+        counter(leaf(2), 5, "PortXmitWait=123456"),
+        counter(spine(2), 1, "SymbolErrorCounter=1000"),
+    )
+    grow = counter(spine(2), 1, "SymbolErrorCounter=1500")
+
+    run = subnet.run(meanwhile=f"echo '{grow}' >{subnet.console}; sleep 0.5")
+
+    assert causes(run) == {
+        ("warn", "ib.counters", "node02", "mlx5_0"),
+        ("fail", "ib.errors", "leaf1", "7"),
+    }
+    assert "symbol_error grew by 500 on spine2 port 1" in run.text
+
+
+def swap(subnet, one, other):
+    """Each is a leaf's port, and the adapter that should be in it."""
+    subnet.tell(*(f'Unlink "{switch}"[{port}]' for switch, port, _ in (one, other)))
+    pairs = ((one, other), (other, one))
+    subnet.tell(*(f'Link "{at[0]}"[{at[1]}] "{of[2]}"[1]' for at, of in pairs))
+
+
+def test_swapped_cables_on_one_leaf_are_found_by_the_plan(boot, plan):
+    subnet = boot(managed=False)
+    swap(subnet, (leaf(3), 2, adapter(2, 2)), (leaf(3), 3, adapter(3, 2)))
+    subnet.start_manager()
+
+    run = subnet.run(**plan)
+
+    assert causes(run) == {("fail", "cabling.plan", f"node0{n}", "mlx5_2") for n in (2, 3)}
+    assert {r["remedy"] for r in run.problems} == {"Swap the cables in leaf3 ports 2 and 3."}
+
+
+def test_swapped_rails_are_found_without_a_plan(boot):
+    subnet = boot(managed=False)
+    swap(subnet, (leaf(2), 2, adapter(2, 1)), (leaf(3), 2, adapter(2, 2)))
+    subnet.start_manager()
+
+    run = subnet.run()
+
+    assert causes(run) == {("fail", "cabling.rails", "node02", f"mlx5_{n}") for n in (1, 2)}
+    assert "Swap the cables in node02 ports mlx5_1 and mlx5_2." in run.text
+
+
+@pytest.mark.parametrize("has_run", [False, True], ids=["never-ran", "stopped"])
+def test_no_subnet_manager(boot, has_run):
+    subnet = boot(managed=False)
+    if has_run:
+        manager = subnet.start_manager()
+        manager.terminate()
+        manager.wait()
+
+    run = subnet.run()
+
+    assert (run.code, causes(run)) == (1, {("fail", "ib.manager", "*", None)})
+    assert run.results("ib.errors", "pass") == []
+
+
+@pytest.mark.parametrize("number", [1, 2], ids=["over-the-first-nic", "elsewhere"])
+def test_a_silent_switch(boot, plan, number):
+    subnet = boot(managed=False)
+    subnet.start_manager()
+    subnet.tell(f'Error "{leaf(number)}" 100')
+
+    run = subnet.run(**plan)
+
+    assert run.code == 1
+    assert ("switch", f"leaf{number}") in culprits(run)
+    assert not set(HOSTS) & set(run.accused)
+    assert run.results("ib.presence", "pass") == []
+
+
+def test_programs_that_are_missing_are_a_skip_and_ones_that_fail_are_an_error(boot, tmp_path):
+    subnet = boot(managed=False)
+    for host in HOSTS:
+        shutil.rmtree(tmp_path / host / "usr/sbin")
+    assert {r["skip_reason"] for r in subnet.run().results("ib.links")} == {"not-installed"}
+
+    refusal = '#!/bin/sh\necho "ibwarn: can\'t open UMAD port" >&2; exit 255\n'
+    write(tmp_path / "node03/usr/sbin/ibnetdiscover", refusal, 0o755)
+    run = subnet.run()
+    assert (run.code, causes(run)) == (3, {("error", "ib.discovery", "*", None)})
+    assert "can't open UMAD port" in run.text

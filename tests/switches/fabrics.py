@@ -1,0 +1,123 @@
+"""Fabrics for the checks to judge, made in memory."""
+
+from dataclasses import replace
+
+from fabverify.checks.check import Subject
+from fabverify.checks.expectations import expectations_of
+from fabverify.checks.fabric.catalog import FABRIC_CHECKS
+from fabverify.checks.fabric.check import Fabric
+from fabverify.checks.fabric.readings import Sweep, SwitchReading
+from fabverify.diagnosis.fabric import with_fabric_causes
+from fabverify.facts.node import parse_facts
+from fabverify.facts.rdma import Port, RdmaDevice
+from fabverify.facts.roce import Qos, RocePort
+from fabverify.inventory.settings import Settings
+from fabverify.model.errors import Origin
+from fabverify.model.target import Target
+from fabverify.switches.cable_plan import PlannedCable
+from fabverify.switches.config import Config
+from fabverify.switches.names import End
+from fabverify.switches.ports import BY_TOP_BITS, Neighbour, PortQos, SwitchPort
+from fabverify.switches.switch import Switch
+from fabverify.switches.systems import system_named
+
+LOSSLESS = PortQos(True, False, BY_TOP_BITS, frozenset([3]), frozenset([3]))
+_BLANK = parse_facts({})
+
+
+def subjects(hosts, rails, *, fabric="roce", pfc=(3,), down=(), guid=lambda *_: None, **settings):
+    names = [f"mlx5_{rail}" for rail in range(rails)]
+    declared = {"fabric": fabric, "rdma_devices": names, "rdma_rate_gbps": 400, **settings}
+    chosen = Settings.model_validate({f"fabverify_{k}": v for k, v in declared.items()})
+
+    def facts(host):
+        def device(rail):
+            states = ("DOWN", "Polling") if (host, rail) in down else ("ACTIVE", "LinkUp")
+            ports = (Port(1, *states, "Ethernet", 400),)
+            return RdmaDevice(
+                names[rail], None, None, fabric, "usable", ports, guid=guid(host, rail)
+            )
+
+        roce = {name: RocePort(f"eth{n}", (), 4096, (), 106, (3,)) for n, name in enumerate(names)}
+        qos = dict.fromkeys(names, Qos("dscp", pfc, {}))
+        return replace(
+            _BLANK, rdma=tuple(map(device, range(rails))), roce=roce, qos=qos, nccl_env={}
+        )
+
+    nodes = {host: (chosen, facts(host)) for host in hosts}
+    expected = expectations_of(nodes, len(nodes))
+    return {host: Subject(host, *nodes[host], expected[host]) for host in hosts}
+
+
+class Ethernet:
+    """`leaf_of(node, rail)` is the design. A leaf has as many uplinks as NICs, or `uplinks`."""
+
+    def __init__(self, nodes=4, rails=4, leaf_of=lambda node, rail: rail, uplinks=None):
+        self.hosts, self.rails = [f"gpu{n + 1}" for n in range(nodes)], rails
+        self.cables, self.changes, self.later, used = {}, {}, {}, {}
+
+        def free_port(switch):
+            used[switch] = used.get(switch, 0) + 1
+            return End(switch, f"Ethernet{used[switch]}")
+
+        for node, host in enumerate(self.hosts):
+            for rail in range(rails):
+                self.cables[End(host, f"eth{rail}")] = free_port(f"leaf{leaf_of(node, rail) + 1}")
+        for leaf, count in sorted(used.items()):
+            for _ in range(count if uplinks is None else uplinks):
+                self.cables[free_port(leaf)] = free_port("spine1")
+        self.design = dict(self.cables)
+
+    def swap(self, one, other):
+        one, other = End(*one.split()), End(*other.split())
+        self.cables[one], self.cables[other] = self.cables[other], self.cables[one]
+        return self
+
+    def unplug(self, end):
+        del self.cables[End(*end.split())]
+        return self
+
+    def change(self, end, **changes):
+        self.changes[End(*end.split())] = changes
+        return self
+
+    def fabric(self, *, plan=False, **more):
+        peers = self.cables | {far: near for near, far in self.cables.items()}
+        ports = {}
+        for end in dict.fromkeys([*self.design, *self.design.values(), *peers]):
+            heard = (
+                (Neighbour(f"{peers[end].device}.example", peers[end].port),)
+                if end in peers
+                else ()
+            )
+            port = SwitchPort(
+                end.port, end in peers, 400, 9214, "rs", LOSSLESS, heard, {"errors": 5}
+            )
+            ports.setdefault(end.device, {})[end.port] = replace(port, **self.changes.get(end, {}))
+        readings = {n: self._reading(n, p) for n, p in ports.items() if n not in self.hosts}
+        down = {(e.device, int(e.port[-1])) for e in self.design if e not in self.cables}
+        cables = self.design.items() if plan is True else plan or ()
+        planned = [PlannedCable(ends, Origin("plan", row)) for row, ends in enumerate(cables, 2)]
+        nodes = subjects(self.hosts, self.rails, down=down, **more)
+        return Fabric(nodes, Sweep(), readings, tuple(planned))
+
+    def _reading(self, name, ports):
+        switch = Switch(
+            name, Target(name, name), Settings(), "eos", system_named("eos"), False, "", ()
+        )
+        later = {k: replace(p, **self.later.get(f"{name} {k}", {})) for k, p in ports.items()}
+        return SwitchReading(switch, "evidence", None, "4.32", Config(), ports, later)
+
+
+def results_of(fabric):
+    return with_fabric_causes([r for check in FABRIC_CHECKS for r in check.results(fabric)])
+
+
+def problems(fabric):
+    """One line for each, with its remedy. What another explains is left out."""
+    return [
+        f"{r.status} {r.check} {'*' if r.cluster_wide else r.hosts[0]} {r.item}: "
+        f"{r.message} {r.remedy}"
+        for r in results_of(fabric)
+        if r.status not in ("pass", "skip") and not r.explained_by
+    ]
