@@ -7,7 +7,7 @@ import queue
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 
 import paramiko
 
@@ -26,33 +26,30 @@ _BY_HAND = "Try it by hand: ssh -v SWITCH 'show version'"
 
 
 class CliSession(SshSession):
-    def __init__(self, client: SshClient, target: Target) -> None:
-        super().__init__(client, target)
-        self._login_seconds = _LOGIN_STEPS * target.timeout
-        self._is_overdue = False
+    _is_overdue = False
 
     def run(self, steps: Sequence[Step]) -> Transcript:
         """Never raises. What was said before any trouble is kept."""
         began, replies, trouble = time.monotonic(), {}, None
         doing = "the login"
-        alarm = self._alarm(self._login_seconds)
         try:
             with closing(self):
-                transport = self._log_in()
+                route = self._client.route(self._target)
+                with self._within(_LOGIN_STEPS * route.timeout * len([*route.hops])):
+                    transport = self._log_in()
                 for step in steps:
-                    alarm.cancel()
-                    doing, alarm = f"`{excerpt(step.command)}`", self._alarm(step.deadline)
-                    replies[step.name] = _execute(transport, step.command)
+                    doing = f"`{excerpt(step.command)}`"
+                    with self._within(step.deadline):
+                        replies[step.name] = _execute(transport, step.command)
         except UnreachableError as error:
             trouble = error.trouble
         except Exception as error:  # whatever one switch provokes must not cost the others
             cause = "no answer in time" if self._is_overdue else str(error) or repr(error)
             trouble = Trouble(f"{doing} did not finish: {excerpt(cause)}", _BY_HAND)
-        finally:
-            alarm.cancel()
         return Transcript(replies, "", time.monotonic() - began, trouble)
 
-    def _alarm(self, seconds: float) -> threading.Timer:
+    @contextmanager
+    def _within(self, seconds: float) -> Iterator[None]:
         """paramiko waits for ever on a frozen peer, or a pager; only hanging up frees it."""
 
         def hang_up() -> None:
@@ -62,7 +59,10 @@ class CliSession(SshSession):
         alarm = threading.Timer(seconds, hang_up)
         alarm.daemon = True
         alarm.start()
-        return alarm
+        try:
+            yield
+        finally:
+            alarm.cancel()
 
 
 def _execute(transport: paramiko.Transport, command: str) -> Reply:
