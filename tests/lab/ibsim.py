@@ -100,14 +100,14 @@ class Subnet:
             process.wait()
         os.close(self._console)
 
-    def start_manager(self, on=1, until="SUBNET UP"):
+    def start_manager(self):
         wait_for(self.folder / "sim.log", "sim>")
-        (home := self.folder / f"opensm{on}").mkdir()
-        env = {"SIM_HOST": adapter(on, 0), "LD_PRELOAD": LIBRARY}
+        (home := self.folder / "opensm").mkdir()
+        env = {"SIM_HOST": adapter(1, 0), "LD_PRELOAD": LIBRARY}
         env |= {"OSM_CACHE_DIR": str(home), "OSM_TMP_DIR": str(home)}
         command = ["opensm", "-f", home / "log", "-d2", "-s", "0"]
-        manager = self._start(command, f"opensm{on}/out", env, stdin=subprocess.DEVNULL)
-        wait_for(home / "log", until)
+        manager = self._start(command, "opensm/out", env, stdin=subprocess.DEVNULL)
+        wait_for(home / "log", "SUBNET UP")
         return manager
 
     def tell(self, *commands):

@@ -55,14 +55,13 @@ def culprits(run):
 
 def test_a_healthy_subnet_passes_and_its_cabling_can_be_adopted(boot, tmp_path):
     subnet = boot()
-    subnet.start_manager(on=2, until="STANDBY")
     shutil.rmtree(tmp_path / "node01/usr/sbin")  # one node with the programs is enough
 
     run = subnet.run()
 
     assert (run.code, run.problems) == (0, []), run.text
     assert run.results("ib.discovery")[0]["message"] == "16 adapters and 6 switches answered"
-    assert run.results("ib.manager")[0]["message"] == "the master is on node01, with 1 on standby"
+    assert run.results("ib.manager")[0]["message"] == "the master is on node01, with 0 on standby"
     assert run.hosts_with("ib.presence", "pass") == run.hosts_with("cabling.rails", "pass") == HOSTS
     assert [r["value"] for r in run.results("cabling.uplinks")] == [1] * 4
 

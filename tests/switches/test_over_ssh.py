@@ -7,6 +7,8 @@ import paramiko
 import pytest
 import yaml
 
+from fabverify.demo.cluster import host_names, simulated_cluster
+from fabverify.demo.faults import Fault
 from fabverify.demo.server import Server
 from fabverify.model.errors import InputError
 from fabverify.runner.options import RunOptions
@@ -49,7 +51,7 @@ def run(tmp_path_factory):
         "limited": {"show version": REPLIES["eos"]["show version"]},
         "stuck": Stuck(REPLIES["eos"]),
     }
-    with closing(Server(key, key, {}, REPLIES | leaves | odd)) as server:
+    with closing(Server(key, key, {}, switches=REPLIES | leaves | odd)) as server:
         entry = f"[127.0.0.1]:{server.port} {key.get_name()} {key.get_base64()}\n"
         (folder / "known_hosts").write_text(entry)
         waiver = {"check": "switch.config", "host": "leaf2", "reason": "r", "expires": "2999-01-01"}
@@ -169,3 +171,14 @@ def test_the_fabric_places_a_culprit_nic_and_gives_the_groups(tmp_path):
     assert nic["cause"].endswith("cabled to leaf13 port 2 (no errors)")
     groups = sorted(sorted(job["hosts"]) for job in demo.report["measurements"])
     assert groups[0] == ["gpu001", "gpu002", "gpu003", "gpu004"]
+
+
+def test_a_retest_signs_off_a_repaired_cable(tmp_path):
+    (playbook := tmp_path / "p.yml").write_text("- {hosts: all, tasks: [{check: cabling.*}]}")
+    hosts = host_names(3)
+    with simulated_cluster(hosts, [Fault("swapped-cables", "gpu002", "mlx5_4")]) as inventory:
+        first = fabverify("run", inventory, "-p", playbook, output=tmp_path / "1")
+    with simulated_cluster(hosts, []) as inventory:
+        again = fabverify("run", inventory, "--retest", first.folder, output=tmp_path / "2")
+
+    assert (first.code, again.code, again.problems) == (1, 0, [])

@@ -207,6 +207,11 @@ def test_ndr_and_a_discovery_that_was_cut_short():
     assert part.complaints
 
 
+def test_a_master_and_a_standby():
+    managers = infiniband.parse_managers(Reply((DATA / "ibsim/two-managers.txt").read_text(), 0))
+    assert [manager.is_master for manager in managers] == [True, False]
+
+
 def test_a_real_subnet():
     topology = infiniband.parse_topology(
         Reply(corpus("rdma/ibnetdiscover_topograph.txt").read_text(), 0)
