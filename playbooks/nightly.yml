@@ -11,8 +11,15 @@
       tags: [checks, nvlink]
 
     - name: RDMA devices and links
-      check: [rdma.*, roce.*, efa.*]
+      check: [rdma.*, roce.gid, roce.qos, roce.ecn, efa.*]
       tags: [checks, rdma]
+
+    - name: Switches and cabling
+      check:
+        - ib.discovery, ib.manager, ib.presence, ib.links, ib.counters
+        - switch.connect, switch.version, switch.config, switch.drift, switch.ports
+        - cabling.*, roce.path
+      tags: [checks, fabric]
 
     - name: GPUDirect
       check: gpudirect.*
@@ -71,3 +78,7 @@
     - name: Errors under load
       check: load.*
       tags: [load]
+
+    - name: Errors in the fabric
+      check: [ib.errors, switch.errors]
+      tags: [load, fabric]

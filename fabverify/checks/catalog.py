@@ -24,6 +24,8 @@ from fabverify.checks import (
     tools,
 )
 from fabverify.checks.check import Check
+from fabverify.checks.fabric.catalog import FABRIC_CHECKS
+from fabverify.checks.fabric.check import FabricCheck
 from fabverify.checks.of_history import OF_HISTORY
 from fabverify.model.errors import InputError, Origin, suggestion
 
@@ -125,9 +127,10 @@ def _plugged_in() -> Iterator[Check]:
 
 
 def reference() -> list[Entry]:
+    checks: list[Check | FabricCheck] = [*all_checks(), *FABRIC_CHECKS]
     entries = [
         Entry(check.id, check.reads, check.description[0], " ".join(check.description[1:]))
-        for check in all_checks()
+        for check in checks
     ]
     entries += [Entry(name, "the history file", *words) for name, words in OF_HISTORY.items()]
     subjects = list(dict.fromkeys(entry.id.partition(".")[0] for entry in entries))
@@ -151,5 +154,6 @@ def ids_matching(patterns: Iterable[str], ids: Iterable[str]) -> set[str]:
 
 def checks_matching(patterns: Iterable[str]) -> tuple[Check, ...]:
     # ssh.connect may be named, though it always runs.
-    chosen = ids_matching(patterns, ["ssh.connect", *(check.id for check in all_checks())])
+    others = ["ssh.connect", *(check.id for check in FABRIC_CHECKS)]
+    chosen = ids_matching(patterns, [*others, *(check.id for check in all_checks())])
     return tuple(check for check in all_checks() if check.id in chosen)

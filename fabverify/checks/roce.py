@@ -21,7 +21,7 @@ def _port(node: Subject, nic: RdmaDevice) -> RocePort:
     return node.exposed(need(node.facts.roce).get(while_up(nic).name), "its RoCE ports")
 
 
-def _dscp(node: Subject, nic: RdmaDevice) -> int:
+def dscp_of(node: Subject, nic: RdmaDevice) -> int:
     """What NCCL's packets carry. The low two bits of a traffic class are ECN's."""
     forced, asked = (
         _port(node, nic).forced_traffic_class,
@@ -30,8 +30,8 @@ def _dscp(node: Subject, nic: RdmaDevice) -> int:
     return (forced if forced is not None else max(asked.number, 0) if asked else 0) >> 2
 
 
-def _priority(node: Subject, nic: RdmaDevice) -> int:
-    qos, dscp = (known(node.facts.qos) or {}).get(nic.name), _dscp(node, nic)
+def priority_of(node: Subject, nic: RdmaDevice) -> int:
+    qos, dscp = (known(node.facts.qos) or {}).get(nic.name), dscp_of(node, nic)
     if qos and qos.trust != "dscp":
         level = need(node.facts.nccl_env).get("NCCL_IB_SL")
         return level.number & 7 if level else 0
@@ -81,7 +81,7 @@ def roce_qos(node: Subject) -> Iterator[Finding]:
 
 
 def _qos(node: Subject, nic: RdmaDevice) -> Finding:
-    wanted, dscp = node.settings.checks.qos, _dscp(node, nic)
+    wanted, dscp = node.settings.checks.qos, dscp_of(node, nic)
     if wanted.dscp not in (None, dscp):
         remedy = f"Set NCCL_IB_TC={(wanted.dscp or 0) * 4 + 2}, and any class forced in sysfs."
         message = f"NCCL sends DSCP {dscp}, expected {wanted.dscp}"
@@ -90,7 +90,7 @@ def _qos(node: Subject, nic: RdmaDevice) -> Finding:
     # mlnx_qos reads NVIDIA's adapters only, and only they have a hca_type such as MT4129.
     is_nvidias = (nic.chip or "").startswith("MT")
     qos = of_adapter(node, nic, found, what) if is_nvidias else shown(found, what)
-    priority = _priority(node, nic)
+    priority = priority_of(node, nic)
     is_meant_lossless = bool(qos.pfc_priorities) if wanted.lossless is None else wanted.lossless
     if is_meant_lossless and priority not in qos.pfc_priorities:
         return Finding(
@@ -112,7 +112,7 @@ def roce_ecn(node: Subject) -> Iterator[Finding]:
     """
 
     def ecn(nic: RdmaDevice) -> Finding:
-        enabled, priority = shown(_port(node, nic).ecn_priorities, "ECN"), _priority(node, nic)
+        enabled, priority = shown(_port(node, nic).ecn_priorities, "ECN"), priority_of(node, nic)
         if priority in enabled:
             return Finding("pass", f"ECN is on for priority {priority}")
         remedy = f"Write 1 to ecn/roce_np/enable/{priority} and its roce_rp twin in /sys/class/net."

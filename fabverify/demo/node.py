@@ -19,6 +19,9 @@ class Nic:
     mtu: int = 4096
     bit_error_rate: str = "15E-255"
     flaps: bool = False
+    swapped: bool = False  # its cable, with that of the other NIC of its pair
+    switch_pfc: bool = True
+    switch_mtu: int = 9214
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import takewhile
 
+from fabverify.diagnosis.fabric import with_fabric_causes
 from fabverify.model.results import Result
 
 OVER_NVLINK = "-nvlink"  # ends the name of a test in which NVLink joins the nodes
@@ -18,11 +19,13 @@ _SLOW_GPUS = (
     "load.gpu",
     "load.nvlink",
 )
+_AT_THE_SWITCH = ("roce.path", "ib.errors", "switch.errors")  # where they are about a node's NIC
 _SLOW_PATHS = (
     *("rdma.link", "rdma.pcie", "rdma.bond", "rdma.signal", "load.rdma"),
+    *_AT_THE_SWITCH,
     *("gpu.pcie", "gpudirect.module", "gpudirect.acs", "gpudirect.iommu"),
 )
-_BAD_PATHS = ("roce.gid", "rdma.mtu", "rdma.manager", "gpudirect.acs", "load.memlock")
+_BAD_PATHS = ("roce.gid", "rdma.mtu", "rdma.manager", "gpudirect.acs", "load.memlock", "roce.path")
 _NO_RDMA = ("nccl.env", "rdma.devices", "efa.provider", "efa.plugin")
 # For each check, the failures on the same host that can account for it, likeliest first.
 _CAUSES = {
@@ -45,7 +48,7 @@ _CAUSES_WITHIN_NODE = {
     "nccl.run": ("nccl.env", "limits.shm", *_GPU_FAULTS),
     "nccl.bandwidth": _SLOW_GPUS,
 }
-_ABOUT_NICS = ("rdma.", "roce.", "load.rdma")
+_ABOUT_NICS = ("rdma.", "roce.", "load.rdma", *_AT_THE_SWITCH)
 _BY_RAIL = ("perftest", "rail")
 
 
@@ -76,10 +79,11 @@ def link_causes(results: Sequence[Result]) -> list[Result]:
             chain.append(cause_id)
         if cause_id:
             del causes[cause_id]
-    return [
+    linked = [
         result if result.status == "pass" else replace(result, explained_by=causes.get(result.id))
         for result in results
     ]
+    return with_fabric_causes(linked)
 
 
 class _Case:

@@ -102,6 +102,13 @@ class Settings(Schema):
     leaf_group: Text | None = None
     exclusive_fabric: bool = False
 
+    # Switches and cabling
+    cable_plan: Text | None = None
+    switch_rules: Names = ()
+    switch_ports: Names = ()
+    switch_version: Text | None = None
+    switch_group: Text | None = None
+
     # How benchmarks start
     launcher: Annotated[Literal["auto", "mpirun", "srun", "direct"], Lowercase] = "auto"
     launcher_args: Words = ()

@@ -51,6 +51,7 @@ class Result(Finding):
     test: str | None = None
     evidence: str | None = None
     explained_by: str | None = None  # the id of the result that is its likely cause
+    far_end: str | None = None  # of the cable in `item`: a device and its port, as "leaf03 7"
     undecided: bool = False  # it failed, but the fault may lie with another host
     link: str | None = None  # where the fault lies, when that is between its hosts
     waived: bool = False  # the site has accepted it, which makes it a warning

@@ -24,7 +24,8 @@ class Pool:
 
     def __init__(self, forks: int, *, accept_new_host_keys: bool = False) -> None:
         self.forks = forks
-        self._ssh = partial(SshSession, SshClient(accept_new_host_keys=accept_new_host_keys))
+        self.client = SshClient(accept_new_host_keys=accept_new_host_keys)
+        self._ssh = partial(SshSession, self.client)
         self._logins = threading.Semaphore(forks)
         self._lock = threading.Lock()
         self._sessions: set[Session] = set()

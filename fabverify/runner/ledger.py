@@ -1,11 +1,10 @@
 """What a run has learnt so far. It can become a run record at any moment."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from datetime import date
 from functools import lru_cache
-from itertools import product
 
 from fabverify.bringup.remedies import with_offer
 from fabverify.checks.policy import under_policy
@@ -14,6 +13,7 @@ from fabverify.diagnosis.causes import link_causes
 from fabverify.diagnosis.culprits import culprits_of
 from fabverify.facts.limits import Limit
 from fabverify.facts.node import NodeFacts
+from fabverify.inventory.settings import Settings
 from fabverify.model.benchmarks import Measurement
 from fabverify.model.plain import Packed, plain
 from fabverify.model.record import Coverage, RunRecord, Stop, completeness
@@ -56,6 +56,10 @@ class Ledger:
             cleaned = self._cleaned(under_policy(offered, self._settings, self._today))
             earlier = self._results.get(cleaned.id)
             self._results[cleaned.id] = worst([earlier, cleaned]) if earlier else cleaned
+
+    def add_devices(self, settings: Mapping[str, Settings]) -> None:
+        """Switches, and whatever else a result may be about that is no node."""
+        self._settings = {**settings, **self._settings}
 
     def add_facts(self, host: str, facts: NodeFacts) -> None:
         self._facts.add(host, plain(facts, self._clean))
@@ -141,5 +145,5 @@ def _unreached(task: PlannedTask) -> Iterator[Result]:
     if isinstance(task.action, Stage):
         yield from absentees(task.action, dict.fromkeys(task.hosts, OUT_OF_TIME))
     else:
-        for check, host in product(task.action, task.hosts):
-            yield result_of(OUT_OF_TIME, check.id, check.stage, (host,))
+        for check in task.action:
+            yield from (result_of(OUT_OF_TIME, check.id, check.stage, (h,)) for h in task.hosts)

@@ -20,6 +20,7 @@ from fabverify.model.errors import InputError, Origin, suggestion
 from fabverify.playbook.modules import Command, Nccl, Perftest
 from fabverify.playbook.plays import Play, Task
 from fabverify.playbook.reader import find_playbook, read_playbook
+from fabverify.runner.fabric_plan import FabricPlanner, FabricTask
 from fabverify.runner.options import RunOptions
 from fabverify.runner.site import read_site
 from fabverify.stages.stage import Stage
@@ -30,7 +31,7 @@ _SPECIAL_TAGS = {"all", "always", "never", "tagged", "untagged"}
 @dataclass(frozen=True, slots=True)
 class PlannedTask:
     name: str
-    action: tuple[Check, ...] | Stage
+    action: tuple[Check, ...] | Stage | FabricTask
     hosts: tuple[str, ...]
     becomes: bool = False
 
@@ -73,8 +74,10 @@ def make_plan(options: RunOptions) -> Plan:
             secrets.update(secrets_in(hostvars[node.name]))
             notices |= dict.fromkeys(ignored_ssh_arguments(hostvars[node.name]))
             notices |= dict.fromkeys(unread_files(hostvars[node.name]))
-        if nodes:
-            tasks = _tasks(chosen, [node.name for node in nodes], hostvars, tests)
+        fabric = FabricPlanner(site, play.variables, hosts, nodes)
+        secrets.update(fabric.secrets())
+        if nodes or fabric.switch_names:
+            tasks = _tasks(chosen, [node.name for node in nodes], hostvars, tests, fabric)
             planned.append(PlannedPlay(tuple(nodes), tuple(tasks)))
     if not planned:
         raise InputError(plays[0].hosts.origin, "no GPU node matches the plays' hosts and --limit")
@@ -117,6 +120,7 @@ def _tasks(
     hosts: Sequence[str],
     hostvars: HostVars,
     tests: Counter[tuple[str, str]],
+    fabric: FabricPlanner,
 ) -> Iterator[PlannedTask]:
     for task in tasks:
         chosen = [
@@ -126,6 +130,8 @@ def _tasks(
         ]
         if task.module == "check":
             yield from _check_tasks(task, chosen, hostvars)
+            if of_fabric := fabric.task(task, chosen):
+                yield PlannedTask(task.name, *of_fabric)
         elif task.module == "command":
             yield from _command_tasks(task, chosen, hostvars, tests)
         else:

@@ -7,6 +7,7 @@ from itertools import chain, zip_longest
 
 from fabverify.model.record import RunRecord
 from fabverify.model.results import POSTFLIGHT, Result
+from fabverify.runner.fabric_plan import FabricTask
 from fabverify.runner.plan import Plan, PlannedPlay, PlannedTask
 from fabverify.stages.stage import Stage
 
@@ -85,6 +86,10 @@ class _History:
                 self._loaded.update(hosts)
                 if self._failed[topics_of(task)[0]].intersection(due):
                     task = replace(task, action=_for_everyone(task.action))
+            elif isinstance(task.action, FabricTask):
+                # It is read as a whole, and has switches that are in no inventory.
+                hosts = task.hosts if troubled else ()
+                due = (*hosts, *(h for t in topics_of(task) for h in self._seen[t] if hosts))
             elif any(check.stage == POSTFLIGHT for check in task.action):
                 hosts = _among(task, self._loaded.union(due))
             elif not any(check.uses_gpus for check in task.action):
@@ -95,6 +100,10 @@ class _History:
 
     def _due_in(self, task: PlannedTask) -> tuple[str, ...]:
         topics, is_load = topics_of(task), isinstance(task.action, Stage)
+        if isinstance(task.action, FabricTask):
+            if any(topic not in self._seen for topic in topics):
+                return task.hosts
+            return tuple({host for topic in topics for host in self._open[topic]})
         return tuple(
             host
             for host in task.hosts

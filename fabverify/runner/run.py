@@ -13,7 +13,9 @@ from fabverify.model.record import RunRecord, Stop
 from fabverify.remote.pool import Pool
 from fabverify.remote.ssh import prepare_logins
 from fabverify.runner.checking import run_checks
+from fabverify.runner.fabric_plan import FabricTask
 from fabverify.runner.fleet import Fleet
+from fabverify.runner.inspection import Inspector
 from fabverify.runner.launching import Launcher
 from fabverify.runner.ledger import Ledger
 from fabverify.runner.options import RunOptions
@@ -71,7 +73,11 @@ def run(options: RunOptions, progress: Progress) -> tuple[RunRecord, Path]:
 
 
 def _play(plan: Plan, fleet: Fleet, ledger: Ledger) -> None:
-    for notice in (*plan.notices, *prepare_logins(logins_of(plan))):
+    actions = [task.action for play in plan.plays for task in play.tasks]
+    switches = [s for a in actions if isinstance(a, FabricTask) for s in a.scope.switches]
+    targets = list(logins_of(plan))
+    targets += (switch.target for switch in switches if switch.system)
+    for notice in (*plan.notices, *prepare_logins(targets)):
         fleet.progress.say(f"note: {notice}")
     with closing(turns(plan, fleet, ledger)) as parts:
         for part in parts:
@@ -82,6 +88,7 @@ def _play(plan: Plan, fleet: Fleet, ledger: Ledger) -> None:
 def _play_turn(plan: Plan, fleet: Fleet, ledger: Ledger) -> None:
     surveyed: tuple[Node, ...] = ()
     nodes: dict[str, Surveyed] = {}
+    inspector = Inspector(fleet, ledger)
     for number, play in enumerate(plan.plays, 1):
         if play.tasks and play.nodes != surveyed:
             folder = "facts" if not surveyed else f"facts-play-{number}"
@@ -91,6 +98,8 @@ def _play_turn(plan: Plan, fleet: Fleet, ledger: Ledger) -> None:
             if isinstance(task.action, Stage):
                 for each in stage_runs(task, task.action, nodes, fleet, ledger, launcher):
                     each.run()
+            elif isinstance(task.action, FabricTask):
+                inspector.run(task.action, task.hosts, nodes)
             else:
                 chosen = {host: nodes[host] for host in task.hosts if host in nodes}
                 if task.becomes:

@@ -23,6 +23,7 @@ from fabverify.runner.ledger import Ledger
 from fabverify.runner.plan import Plan
 from fabverify.runner.pyxis import container_arguments, import_image, remove_containers
 from fabverify.runner.slurm import Grant, Request, Slurm, SlurmError, View
+from fabverify.stages.stage import Stage
 
 _SECONDS_FOR_IDLE_NODES = 20
 _BATCHES_IN_VIEW = 8
@@ -32,7 +33,7 @@ _NOT_SHARED = {"slurm_node", "slurm_mpi"}
 def turns(plan: Plan, fleet: Fleet, ledger: Ledger) -> Generator[Plan, None, None]:
     """Close it: that is what gives an allocation back when a turn ends early."""
     has_benchmarks = any(
-        not isinstance(task.action, tuple) for play in plan.plays for task in play.tasks
+        isinstance(task.action, Stage) for play in plan.plays for task in play.tasks
     )
     by_request: defaultdict[tuple[object, ...], list[Node]] = defaultdict(list)
     for node in plan.nodes.values():
@@ -41,6 +42,8 @@ def turns(plan: Plan, fleet: Fleet, ledger: Ledger) -> Generator[Plan, None, Non
             settings.launcher == "srun" and has_benchmarks
         )
         by_request[_request_of(settings) if needs_job else ()].append(node)
+    if not by_request:  # only switches
+        yield plan
     for request, nodes in by_request.items():
         if request:
             slurm = _SlurmTurns(plan, nodes, fleet, ledger)
@@ -78,13 +81,13 @@ def _request_of(settings: Settings) -> tuple[object, ...]:
 
 def _part(plan: Plan, present: Mapping[str, Seat | None], absent: Sequence[str]) -> Plan:
     """The tasks keep the `absent` hosts, lest a node that is left alone pass for the cluster."""
-    counted_in = {*present, *absent}
+    left_out = plan.nodes.keys() - {*present, *absent}
     plays = [
         replace(
             play,
             nodes=tuple(_seated(n, present[n.name]) for n in play.nodes if n.name in present),
             tasks=tuple(
-                replace(task, hosts=tuple(host for host in task.hosts if host in counted_in))
+                replace(task, hosts=tuple(host for host in task.hosts if host not in left_out))
                 for task in play.tasks
             ),
         )

@@ -64,9 +64,10 @@ def test_node_faults_are_each_named_once_with_their_effects_under_them(tmp_path)
     assert causes == [(hosts[kind], check) for kind, check in NAMED_BY.items()]
 
 
-@pytest.mark.parametrize(
-    "kind", [kind for kind in KINDS if kind not in [*NAMED_BY, "slow-uplink", "hang"]]
-)
+ELSEWHERE = ("slow-uplink", "hang", "swapped-cables", "pfc-off", "switch-mtu")
+
+
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind not in [*NAMED_BY, *ELSEWHERE]])
 def test_each_kind_of_fault_is_found_on_its_node_alone(tmp_path, kind):
     demo = fabverify(
         "demo", "--nodes", 4, "-p", "nightly", f"--fault={kind}:gpu003", output=tmp_path

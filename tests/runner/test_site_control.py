@@ -62,6 +62,7 @@ def test_severities_go_both_ways(inventory, tmp_path):
     done = run(inventory, tmp_path, "-p", "preflight", checks=checks)
 
     assert {r["check"]: r["status"] for r in done.problems} == {
+        "ib.links": "warn",
         "rdma.link": "warn",
         "nccl.env": "fail",
     }
