@@ -3,12 +3,13 @@
 import itertools
 import shutil
 from collections import Counter
+from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 from urllib.parse import quote
 
 from fabverify.model.errors import InputError, Origin
-from fabverify.model.record import RunRecord
+from fabverify.model.record import RunRecord, Stop, completeness
 from fabverify.model.secrets import Redactor
 from fabverify.remote.script import Script
 from fabverify.remote.transcript import Transcript
@@ -28,15 +29,22 @@ class Output:
         self._folders: Counter[str] = Counter()
 
     def write_reports(self, record: RunRecord) -> None:
-        """Tries every file before it raises, so that one bad path leaves no other one stale."""
+        """If one cannot be written the run exits 2, so the others must not say that it passed."""
+        if errors := self._write(record):
+            stop = Stop(str(errors[0]), bad_input=True)
+            results = [result for result in record.results if result.check != "run.complete"]
+            results.append(completeness(results, record.coverage, stop))
+            self._write(replace(record, stop=stop, results=tuple(results), good_nodes=()))
+            raise errors[0]
+
+    def _write(self, record: RunRecord) -> list[InputError]:
         errors = []
         for path, render in self._files:
             try:
                 replace_report(path, render(record))
             except InputError as error:
                 errors.append(error)
-        if errors:
-            raise errors[0]
+        return errors
 
     def clear_evidence(self) -> None:
         """Removes an earlier run's evidence, but never a folder of the user's own."""

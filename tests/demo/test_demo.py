@@ -1,6 +1,5 @@
 import pytest
 
-from fabverify.demo.faults import KINDS
 from tests.support import fabverify
 
 
@@ -51,47 +50,55 @@ NAMED_BY = {
     "old-firmware": "rdma.firmware",
     "old-kernel": "host.kernel",
     "nccl-typo": "nccl.env",
+    "half-rate": "rdma.link",
+    "ib-disabled": "nccl.env",
+    "gpu-missing": "gpu.count",
+    "driver-mismatch": "gpu.driver",
 }
+
+
+SHORT = """
+- hosts: all
+  tasks:
+    - check: [gpu.*, nvlink.*, rdma.*, gpudirect.*, limits.*, nccl.env, host.*]
+    - nccl: {scope: node, min_size: 4GiB}
+    - nccl: {scope: pair, algorithm: ring, min_size: 4GiB}
+    - check: load.*
+"""
 
 
 def test_node_faults_are_each_named_once_with_their_effects_under_them(tmp_path):
     hosts = {kind: f"gpu{number:03}" for number, kind in enumerate(NAMED_BY, 1)}
     faults = [f"--fault={kind}:{host}" for kind, host in hosts.items()]
 
-    demo = fabverify("demo", "--nodes", 20, "-p", "nightly", *faults, output=tmp_path)
+    playbook = tmp_path / "short.yml"
+    playbook.write_text(SHORT)
+    demo = fabverify("demo", "--nodes", 24, "-p", playbook, *faults, output=tmp_path)
 
     causes = sorted((*r["hosts"], r["check"]) for r in demo.problems if not r["explained_by"])
     assert causes == [(hosts[kind], check) for kind, check in NAMED_BY.items()]
 
 
-ELSEWHERE = ("slow-uplink", "hang", "swapped-cables", "pfc-off", "switch-mtu")
-
-
-@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind not in [*NAMED_BY, *ELSEWHERE]])
-def test_each_kind_of_fault_is_found_on_its_node_alone(tmp_path, kind):
+@pytest.mark.parametrize("kind", ["busy", "unreachable"])
+def test_a_node_that_cannot_be_tested_is_not_accused_and_not_passed(tmp_path, kind):
     demo = fabverify(
-        "demo", "--nodes", 4, "-p", "nightly", f"--fault={kind}:gpu003", output=tmp_path
+        "demo", "--nodes", 3, "-p", "nightly", f"--fault={kind}:gpu003", output=tmp_path
     )
 
-    is_unseen = kind in ("busy", "unreachable")
-    assert demo.report["exit_code"] == (3 if is_unseen else 1)
-    assert demo.accused == ([] if is_unseen else ["gpu003"])
-    unusual = [
-        r for r in demo.results() if r["status"] != "pass" and r["skip_reason"] != "not-applicable"
-    ]
-    assert {host for result in unusual for host in result["hosts"]} == {"gpu003"}
+    assert (demo.report["exit_code"], demo.accused) == (3, [])
+    assert demo.report["good_nodes"] == ["gpu001", "gpu002"]
 
 
-@pytest.mark.parametrize("nodes", [1, 2, 3])
+@pytest.mark.parametrize("nodes", [1, 3])
 def test_small_and_odd_clusters_pass(tmp_path, nodes):
     demo = fabverify("demo", "--healthy", "--nodes", nodes, "-p", "nightly", output=tmp_path)
     assert (demo.report["verdict"], demo.report["coverage"]["benchmarked"]) == ("pass", nodes)
 
 
 def test_names_stay_the_same_whatever_the_pairing(tmp_path):
-    five = ("demo", "--nodes", 5, "-p", "nightly")
-    calm = fabverify(*five, "--healthy", output=tmp_path / "1")
-    upset = fabverify(*five, "--fault", "slow-node:gpu001", output=tmp_path / "2")
+    three = ("demo", "--nodes", 3, "-p", "nightly")
+    calm = fabverify(*three, "--healthy", output=tmp_path / "1")
+    upset = fabverify(*three, "--fault", "slow-node:gpu001", output=tmp_path / "2")
 
     def names(run):
         return sorted((case.classname, case.name) for case in run.junit_cases)

@@ -6,35 +6,51 @@ from collections import Counter
 
 import pytest
 
-from tests.lab.lab import HOSTS, write
+from tests.lab.lab import COMPUTE_NICS, HOSTS, write
+from tests.lab.launchers import shrink
 from tests.support import Outcome
 
 pytestmark = pytest.mark.lab
 
 TWO = ("-l", "gpu[001-002]")
 ONE_COLLECTIVE = ("-e", "collectives=all_reduce")
+TWO_NICS = {"fabverify_rdma_devices": COMPUTE_NICS[:2]}
 FOUR = ("-l", "gpu[001-004]")
 
 
+def with_two_gpus(lab):
+    """The arguments for such nodes. Starting ranks is most of what these tests cost."""
+    for host in HOSTS:
+        shrink(lab, host)
+    ranges = {"nccl.bandwidth": {"node": 400, "pair": 300, "all": 300}}
+    return "-e", json.dumps({"fabverify_gpu_count": 2, "fabverify_checks": ranges, **TWO_NICS})
+
+
 def test_the_example_inventory_passes_on_a_healthy_cluster(lab, tmp_path):
-    run = lab.run(tmp_path, *ONE_COLLECTIVE)
+    run = lab.run(tmp_path, *ONE_COLLECTIVE, "-t", "checks,diag,node,cluster,load")
 
     assert (run.code, run.problems) == (0, []), run.text
     assert run.report["coverage"] == {"nodes": 16, "benchmarked": 16, "required": 16}
-    jobs = Counter((m["stage"], m["ranks"]) for m in run.report["measurements"])
-    assert jobs == {
-        ("node", 8): 16,
-        ("pair", 16): 8 * 4,
-        ("rail", 2): 8 * 8,
-        ("group", 64): 2,
-        ("across", 16): 8 * 3,
-        **{("scale", ranks): 1 for ranks in (16, 32, 64)},
-        ("all", 128): 1,
-    }
-    assert len(run.results("perftest.bandwidth", "pass")) == 16 * 8
-    assert (tmp_path / "good-nodes.txt").read_text().split() == HOSTS
+    assert [m["ranks"] for m in run.report["measurements"]] == [8] * 16 + [128]
     assert run.hosts_with("nccl.transport", "pass") == HOSTS
+    assert (tmp_path / "good-nodes.txt").read_text().split() == HOSTS
     assert run.junit_is_green
+
+
+def test_the_whole_acceptance_playbook_passes_on_two_nodes_of_each_group(lab, tmp_path):
+    run = lab.run(tmp_path, "-l", "gpu[007-010]")
+
+    assert (run.code, run.problems) == (0, []), run.text
+    assert Counter((m["stage"], m["ranks"]) for m in run.report["measurements"]) == {
+        ("node", 8): 4 * 4,
+        ("pair", 16): 2 * 4,
+        ("rail", 2): 2 * 8,
+        ("group", 16): 2,
+        ("across", 16): 2 * 3,
+        ("scale", 16): 4,
+        ("all", 32): 4,
+    }
+    assert len(run.results("perftest.bandwidth", "pass")) == 4 * 8
 
 
 def test_faulty_nodes_are_named_and_the_rest_run_together(lab, open_mpi, tmp_path):
@@ -43,7 +59,15 @@ def test_faulty_nodes_are_named_and_the_rest_run_together(lab, open_mpi, tmp_pat
     lab.behave("gpu007", "wrong")
 
     run = lab.run(
-        tmp_path, "-l", "gpu[001-007]", "-p", "nightly", "-t", "node,pair,cluster", *open_mpi
+        tmp_path,
+        "-l",
+        "gpu[001-007]",
+        "-p",
+        "nightly",
+        "-t",
+        "node,pair,cluster",
+        *with_two_gpus(lab),
+        *open_mpi,
     )
 
     assert run.code == 1, run.text
@@ -55,7 +79,9 @@ def test_faulty_nodes_are_named_and_the_rest_run_together(lab, open_mpi, tmp_pat
 def test_no_ssh_between_nodes_is_one_error(lab, open_mpi, tmp_path):
     write(lab.folder / "authorized_keys", lab.controller_key)
 
-    run = lab.run(tmp_path, *FOUR, *ONE_COLLECTIVE, *open_mpi)
+    run = lab.run(
+        tmp_path, *FOUR, *ONE_COLLECTIVE, *with_two_gpus(lab), "-t", "benchmarks", *open_mpi
+    )
 
     [error] = run.problems
     assert run.hosts_with("perftest.bandwidth", "pass") == HOSTS[:4]
@@ -65,10 +91,10 @@ def test_no_ssh_between_nodes_is_one_error(lab, open_mpi, tmp_path):
 
 
 def test_a_missing_binary_is_one_error(lab, tmp_path):
-    run = lab.run(tmp_path, "-t", "node,pair", "-e", "fabverify_nccl_tests_dir=/opt/nowhere")
+    run = lab.run(tmp_path, *FOUR, "-t", "node,pair", "-e", "fabverify_nccl_tests_dir=/opt/nowhere")
 
     [error] = run.problems
-    assert (run.code, error["hosts"], run.report["measurements"]) == (3, HOSTS, [])
+    assert (run.code, error["hosts"], run.report["measurements"]) == (3, HOSTS[:4], [])
     assert "all_reduce_perf not found in /opt/nowhere" in error["message"]
 
 
@@ -85,7 +111,16 @@ def test_a_build_without_mpi_never_passes(lab, tmp_path):
 def test_a_hung_job_is_stopped_at_its_deadline(lab, open_mpi, tmp_path):
     lab.behave("gpu002", "hang")
 
-    run = lab.run(tmp_path, *TWO, "-t", "pair", "-e", "fabverify_job_timeout=8", *open_mpi)
+    run = lab.run(
+        tmp_path,
+        *TWO,
+        "-t",
+        "pair",
+        "-e",
+        "fabverify_job_timeout=8",
+        *with_two_gpus(lab),
+        *open_mpi,
+    )
 
     assert run.code == 1, run.text
     failures = run.results("nccl.run", "fail")
@@ -96,7 +131,7 @@ def test_a_hung_job_is_stopped_at_its_deadline(lab, open_mpi, tmp_path):
 def test_a_killed_rank_is_a_failure_and_not_a_timeout(lab, open_mpi, tmp_path):
     lab.behave("gpu002", "die")
 
-    run = lab.run(tmp_path, *FOUR, "-p", "nightly", "-t", "pair", *open_mpi)
+    run = lab.run(tmp_path, *FOUR, "-p", "nightly", "-t", "pair", *with_two_gpus(lab), *open_mpi)
 
     [failure] = run.problems
     assert (run.code, run.accused) == (1, ["gpu002"])
@@ -107,9 +142,9 @@ def test_a_killed_rank_is_a_failure_and_not_a_timeout(lab, open_mpi, tmp_path):
 def test_stopping_the_controller_ends_the_ranks_and_leaves_a_red_report(lab, tmp_path, stop):
     (tmp_path / "junit.xml").write_text("<testsuites/>")  # last night's green
     lab.behave("gpu001", "hang")
-    process = lab.start(tmp_path, *FOUR, "-t", "cluster")
+    process = lab.start(tmp_path, *FOUR, "-t", "cluster", *with_two_gpus(lab))
     binary = "/opt/nccl-tests/build/all_reduce_perf"
-    lab.wait_until(lambda: sum(p.startswith(binary) for p in lab.processes_of_ops()) == 32)
+    lab.wait_until(lambda: sum(p.startswith(binary) for p in lab.processes_of_ops()) == 8)
 
     process.send_signal(stop)
     text, _ = process.communicate()

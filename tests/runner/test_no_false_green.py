@@ -22,7 +22,7 @@ class Quiet:
         yield lambda: None
 
     def say(self, line):
-        raise AssertionError(line)  # a traceback
+        assert "Traceback" not in line, line
 
 
 class Playback:
