@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, model_validator
 
 from fabverify.bringup.confinement import path_outside
-from fabverify.bringup.files import MAX_QUOTED_BYTES, FileText
+from fabverify.bringup.files import MAX_TEXT_BYTES, FileText
 from fabverify.bringup.operation import Operation
 from fabverify.bringup.rendering import MANAGED
 from fabverify.bringup.system import (
@@ -60,8 +60,9 @@ def _mode(value: object) -> int:
 
 
 def _fitting(text: str) -> str:
-    if len(shlex.quote(as_text(text)).encode()) > MAX_QUOTED_BYTES:
-        raise ValueError(f"the text is larger than {format_size(MAX_QUOTED_BYTES)}")
+    """A script travels as one argument of sh, which Linux limits to 128 KiB."""
+    if len(shlex.quote(as_text(text)).encode()) > MAX_TEXT_BYTES:
+        raise ValueError(f"the text is larger than {format_size(MAX_TEXT_BYTES)}")
     return text
 
 

@@ -11,6 +11,8 @@ class Change:
     diff: str = ""
     deadline: float = 120
     is_lasting: bool = True  # false for what would be done again on every run, such as a restart
+    disturbs_jobs: bool = False
+    stdin: str | None = None  # as in Step: for what sudo must not log
 
 
 class Operation(Protocol):

@@ -120,11 +120,14 @@ class Service:
         if unit["LoadState"] == "masked" and not {"stop", "disable"}.issuperset(verbs):
             raise ValueError(f"{self.name} is masked")
         remark = ", which is not installed yet" * (unit["LoadState"] == "not-found")
+        # Somebody may stop it between the diff and the change.
+        calls = ["try-restart" if self.if_running and verb == "restart" else verb for verb in verbs]
         return Change(
             f"{' and '.join(verbs)} {self.name}{remark}",
-            "set -e\n" + "\n".join(_call("systemctl", verb, "--", self.name) for verb in verbs),
+            "set -e\n" + "\n".join(_call("systemctl", verb, "--", self.name) for verb in calls),
             deadline=_SERVICE_DEADLINE,
             is_lasting=self.state not in ("restarted", "reloaded"),
+            disturbs_jobs="stop" in verbs or "restart" in verbs,
         )
 
     def _verbs(self, unit: Mapping[str, str]) -> Iterator[str]:

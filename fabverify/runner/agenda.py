@@ -87,6 +87,8 @@ def make_agenda(options: RunOptions) -> Agenda:
             plays[0].hosts.origin, "the hosts, --limit and the tags leave nothing to do"
         )
     _refuse_moved_nodes(acts)
+    # A diff puts a sign before each line, so a key of several lines would not be recognised.
+    secrets |= {line.strip() for secret in secrets for line in secret.splitlines()}
     planned = tuple(PlannedPlay(tuple(act.nodes.values()), ()) for act in acts)
     return Agenda(tuple(acts), Plan(planned, frozenset(secrets)))
 

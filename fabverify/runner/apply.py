@@ -33,6 +33,7 @@ from fabverify.remote.ssh import prepare_logins
 from fabverify.runner.agenda import Agenda, Facts, make_agenda
 from fabverify.runner.changing import Changer
 from fabverify.runner.checking import run_checks
+from fabverify.runner.claims import CLAIMED
 from fabverify.runner.fleet import Errand, Fleet
 from fabverify.runner.ledger import Ledger
 from fabverify.runner.options import RunOptions
@@ -59,8 +60,8 @@ def apply(
                 for notice in prepare_logins(node.target for node in agenda.plan.nodes.values()):
                     progress.say(f"note: {notice}")
             pool = Pool(options.forks, accept_new_host_keys=options.accept_new_host_keys)
-            with closing(pool), signals.allowed():
-                fleet = Fleet(pool, output, progress, Redactor(agenda.plan.secrets))
+            fleet = Fleet(pool, output, progress, Redactor(agenda.plan.secrets))
+            with closing(fleet.claims), closing(pool), signals.allowed():
                 rollout = _Rollout(agenda, fleet)
                 outcome = Outcome(rollout.propose())
                 outcome.is_approved = approve(outcome.proposal)
@@ -107,17 +108,14 @@ class _Rollout:
         for act, wishes, pending in zip(
             self._agenda.acts, self._wishes, self._pending, strict=True
         ):
-            every_batch = list(batches(list(pending), act.batch_sizes))
-            for number, batch in enumerate(every_batch, 1):
-                if not outcome.failed:
-                    title = f"Changing batch {number} of {len(every_batch)}"
-                    self._change(title, {host: pending[host] for host in batch}, wishes, outcome)
+            self._roll_out(act.batch_sizes, pending, wishes, outcome)
         after = self._before
         if outcome.made or outcome.failed:
             # All together, since a node may be judged by its peers.
             after = self._look_again(list(self._nodes), by_earlier_peers=False)
         for host in self._fit(self._before):
-            outcome.fixed += seen_fixed(self._before[host], after.get(host, ()))
+            if host in outcome.made:  # on any other, a finding can only have come and gone
+                outcome.fixed += seen_fixed(self._before[host], after.get(host, ()))
             if host in outcome.made or host in outcome.failed or host not in outcome.proposal.edits:
                 outcome.remaining += map(without_offer, problems_in(after.get(host, ())).values())
 
@@ -145,25 +143,40 @@ class _Rollout:
         for host in facts:
             refuse_rivals(wish for wishes in self._wishes for wish in wishes.get(host, ()))
 
-    def _change(
+    def _roll_out(
         self,
-        title: str,
+        sizes: Sequence[int],
         pending: Mapping[str, Sequence[Pending]],
         wishes: Mapping[str, Sequence[Wish]],
         outcome: Outcome,
     ) -> None:
-        # The question may have waited for hours.
-        busy = self._changer.busy(list(self._fit(pending)))
-        outcome.left_alone |= busy
-        self._left_alone |= busy
-        outcome.under_way.update(self._fit(pending))
-        self._changer.make(title, self._fit(pending), outcome.made, outcome.failed)
+        waiting, proven = list(self._fit(pending)), 0
+        while waiting and not outcome.failed:
+            batch, *later = batches(waiting, sizes[proven:] or sizes[-1:])
+            del waiting[: len(batch)]
+            title = f"Changing batch {proven + 1} of {proven + 1 + len(later)}"
+            self._change(title, {host: pending[host] for host in batch}, outcome)
+            # A batch that turned out to be busy has shown nothing, so the next is no larger.
+            if changed := self._fit({h: wishes[h] for h in batch if h not in outcome.failed}):
+                self._verify(changed, outcome)
+                proven += 1
+
+    def _change(
+        self, title: str, pending: Mapping[str, Sequence[Pending]], outcome: Outcome
+    ) -> None:
+        # The question may have waited for hours. And between two rounds, a run's GPUs are idle.
+        take = self._fleet.claims.take
+        outcome.left_alone |= {h: CLAIMED for h in pending if not take(self._nodes[h].target)}
+        outcome.left_alone |= self._changer.busy(list(pending))
+        idle = {host: own for host, own in pending.items() if host not in outcome.left_alone}
+        outcome.under_way.update(idle)
+        self._changer.make(title, idle, outcome)
         outcome.under_way.clear()
-        changed = [host for host in self._fit(pending) if host not in outcome.failed]
-        if not changed:
-            return
-        outcome.failed |= self._not_in_effect({host: wishes[host] for host in changed})
-        for host, after in self._look_again(changed, by_earlier_peers=True).items():
+        self._left_alone |= outcome.left_alone
+
+    def _verify(self, wishes: Mapping[str, Sequence[Wish]], outcome: Outcome) -> None:
+        outcome.failed |= self._not_in_effect(wishes)
+        for host, after in self._look_again(list(wishes), by_earlier_peers=True).items():
             for result in made_worse(self._before.get(host, ()), after):
                 message = f"{result.check} is worse than before the changes: {result.message}"
                 outcome.failed.setdefault(host, Finding("error", message))

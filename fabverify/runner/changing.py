@@ -4,20 +4,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import count
 
 from fabverify.bringup.confinement import confined
-from fabverify.bringup.outcome import Edit, Pending
+from fabverify.bringup.occupancy import OCCUPANCY, why_busy
+from fabverify.bringup.outcome import Edit, Outcome, Pending
 from fabverify.bringup.wishes import Wish
-from fabverify.facts.gpu import GPUS, KERNEL_DRIVER
-from fabverify.facts.node import collection_script, parse_fact
-from fabverify.facts.probe import known
-from fabverify.model.results import Finding, skipped
+from fabverify.facts.node import collection_script
+from fabverify.model.results import Finding
 from fabverify.model.text import excerpt, printable
 from fabverify.remote.script import SUDO_REFUSED, Script, Step
-from fabverify.remote.transcript import Transcript
 from fabverify.runner.fleet import Answer, Errand, Fleet
 from fabverify.runner.survey import Surveyed
 
 _INSPECTION_DEADLINE = 60
 _ALLOW_SUDO = "Allow the login user to run sudo, or give its password with -K."
+_FINISH_BY_HAND = "Once it is idle, apply again. A restart is not repeated, so do that by hand."
 
 
 class Changer:
@@ -26,10 +25,9 @@ class Changer:
         self._fleet = fleet
 
     def busy(self, hosts: Sequence[str]) -> dict[str, Finding]:
-        """Those whose GPUs are in use, or may be."""
-        probes = (KERNEL_DRIVER, GPUS)
-        scripts = {h: collection_script(self._nodes[h].subject.settings, probes) for h in hosts}
-        reasons = {a.label: _why_busy(a.transcript) for a in self._send(None, "idle", scripts)}
+        """Those that are in use, or may be."""
+        scripts = {h: collection_script(self._nodes[h].subject.settings, OCCUPANCY) for h in hosts}
+        reasons = {a.label: why_busy(a.transcript) for a in self._send(None, "idle", scripts)}
         return {host: self._cleaned(why) for host in hosts if (why := reasons[host])}
 
     def inspect(
@@ -51,39 +49,41 @@ class Changer:
                 found[answer.label] = outcome
         return {host: found[host] for host in wishes if found.get(host)}, troubles
 
-    def make(
-        self,
-        title: str,
-        pending: Mapping[str, Sequence[Pending]],
-        made: dict[str, list[Edit]],
-        failed: dict[str, Finding],
-    ) -> None:
-        """Fills `made` and `failed` as it goes, so that they are right after an interruption too.
+    def make(self, title: str, pending: Mapping[str, Sequence[Pending]], outcome: Outcome) -> None:
+        """Fills `outcome` as it goes, so that it is right after an interruption too.
 
         A host stops at its first failure, but for the handlers of what it has already changed:
         the next run would find those files in order, and notify nobody.
         """
         waiting = {host: iter(own) for host, own in pending.items()}
         notified: dict[str, set[str]] = {host: set() for host in pending}
-        halted: set[str] = set()
 
         def is_due(host: str, each: Pending) -> bool:
             if each.is_handler:
-                return each.edit.task in notified[host] and host not in halted
-            return host not in failed
+                return each.edit.task in notified[host]
+            return host not in outcome.failed
 
         for number in count(1):
             turn = {h: next((p for p in own if is_due(h, p)), None) for h, own in waiting.items()}
             if not (due := {host: each for host, each in turn.items() if each}):
                 return
+            # A job may have started while packages were installed.
+            risky = [host for host, each in due.items() if each.change.disturbs_jobs]
+            for host, busy in self.busy(risky).items() if risky else ():
+                undone = [due.pop(host), *(p for p in waiting.pop(host) if is_due(host, p))]
+                message = f"{busy.message}; not done: {', '.join(p.edit.summary for p in undone)}"
+                # If that cannot be told any more, the changes so far may be the cause.
+                troubles = outcome.left_alone if busy.status == "skip" else outcome.failed
+                troubles.setdefault(host, Finding(busy.status, message, _FINISH_BY_HAND))
             scripts = {h: self._script(h, [self._change(h, each)]) for h, each in due.items()}
             for answer in self._send(title if number == 1 else None, "change", scripts):
                 host, each = answer.label, due[answer.label]
                 if why := _failure(answer, "change", f"could not {each.edit.summary}"):
-                    failed.setdefault(host, self._cleaned(why))
-                    halted.update([host] * each.is_handler)
+                    outcome.failed.setdefault(host, self._cleaned(why))
+                    if each.is_handler:
+                        del waiting[host]
                 else:
-                    made.setdefault(host, []).append(each.edit)
+                    outcome.made.setdefault(host, []).append(each.edit)
                     notified[host].update(each.notify)
 
     def _needs(self, answer: Answer, wishes: Sequence[Wish]) -> list[Pending] | Finding:
@@ -101,7 +101,7 @@ class Changer:
             except ValueError as error:
                 return Finding("error", f"{task.name}: {error}")
             if change:
-                shown = (self._clean(change.summary), self._clean(change.diff))
+                shown = (self._clean(change.summary), self._clean_diff(change.diff))
                 edit = Edit(task.name, *shown, wish.note and self._clean(wish.note))
                 as_root = self._is_root(answer.label, wish)
                 needs.append(Pending(edit, change, as_root, task.notify, wish.is_handler))
@@ -112,8 +112,9 @@ class Changer:
         return Step(str(number), command, _INSPECTION_DEADLINE, as_root=self._is_root(host, wish))
 
     def _change(self, host: str, pending: Pending) -> Step:
-        command = confined(self._nodes[host].subject.settings.root, pending.change.command)
-        return Step("change", command, pending.change.deadline, as_root=pending.as_root)
+        change = pending.change
+        command = confined(self._nodes[host].subject.settings.root, change.command)
+        return Step("change", command, change.deadline, as_root=pending.as_root, stdin=change.stdin)
 
     def _is_root(self, host: str, wish: Wish) -> bool:
         return wish.task.become or self._nodes[host].become.enabled
@@ -130,23 +131,12 @@ class Changer:
     def _clean(self, text: str) -> str:
         return self._fleet.redact(printable(text))
 
+    def _clean_diff(self, diff: str) -> str:
+        """Past each line's sign: after a -, a password would pass for part of another word."""
+        return "\n".join(line[:1] + self._clean(line[1:]) for line in diff.split("\n"))
+
     def _cleaned(self, why: Finding) -> Finding:
         return Finding(why.status, self._clean(why.message), why.remedy)
-
-
-def _why_busy(transcript: Transcript) -> Finding | None:
-    if transcript.trouble:
-        return Finding("error", transcript.trouble.message, transcript.trouble.remedy)
-    report = known(parse_fact(GPUS, transcript.replies))
-    if report and report.gpus:
-        user = report.in_use_by
-        return skipped("busy", f"its GPUs are in use by {user}") if user else None
-    if parse_fact(KERNEL_DRIVER, transcript.replies) is None:
-        return None  # with no driver loaded, nobody can be using a GPU
-    message = "nvidia-smi lists no GPU, so it is not known whether any is in use"
-    return Finding(
-        "error", message, "Mend the driver first: `fabverify run -p preflight` says how."
-    )
 
 
 def _failure(answer: Answer, step: str, what: str) -> Finding | None:

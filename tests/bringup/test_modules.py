@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 
@@ -51,32 +52,58 @@ def test_looking_changes_nothing_and_a_change_is_made_once(tree, task, summaries
     assert tree.changes(task) == []
 
 
-def test_a_file_is_replaced_through_its_link_with_its_mode_and_a_backup(tree):
+def test_a_file_is_replaced_through_its_link_with_its_mode_and_a_hidden_backup(tree):
     real = tree.root / "etc/real"
     real.write_bytes(b"old \xff\r\n")
     real.chmod(0o440)
     (tree.root / "etc/a.conf").symlink_to("real")
 
     with real.open("rb") as reader:
-        tree.apply(A_FILE)
+        assert tree.apply(A_FILE) == ["replace /etc/a.conf, which leads to /etc/real"]
         assert reader.read() == b"old \xff\r\n"
 
     assert (tree.root / "etc/a.conf").is_symlink()
     assert (real.read_text(), real.stat().st_mode & 0o777) == ("line 1\nline 2\n", 0o440)
-    assert [backup.read_bytes() for backup in tree.root.glob("etc/*real.*")] == [b"old \xff\r\n"]
-    assert tree.apply(A_FILE.replace("}", ", mode: 0600}")) == [
-        "replace /etc/a.conf, with mode 0600"
-    ]
+    [backup] = tree.root.glob("etc/*real.*")
+    assert (backup.name[0], backup.read_bytes()) == (".", b"old \xff\r\n")
+    assert tree.apply(A_FILE.replace("}", ", mode: 0600}"))[0].endswith(", with mode 0600")
     assert real.stat().st_mode & 0o777 == 0o600
 
 
-def test_a_file_edited_after_the_diff_is_kept(tree):
+@pytest.mark.parametrize(
+    "meddle", [lambda file: file.write_text("an edit"), lambda file: file.symlink_to("other")]
+)
+def test_a_file_that_is_edited_or_linked_after_the_diff_is_kept(tree, meddle):
     [change] = tree.changes(A_FILE)
-    (tree.root / "etc/a.conf").write_text("somebody's edit")
+    meddle(tree.root / "etc/a.conf")
+    before = snapshot(tree.root)
 
     with pytest.raises(RefusedError, match="changed since the diff"):
-        tree.sh(change.command)
-    assert (tree.root / "etc/a.conf").read_text() == "somebody's edit"
+        tree.sh(change.command, stdin=change.stdin)
+    assert snapshot(tree.root) == before
+
+
+def test_the_text_of_a_private_file_is_in_no_diff_evidence_or_argument(tree):
+    [new] = tree.changes(A_FILE.replace("}", ", mode: 0640}"))
+    (tree.root / "etc/a.conf").write_text("line 0")
+    (tree.root / "etc/a.conf").chmod(0o600)
+    [operation] = tree.operations(A_FILE)
+    printed = tree.sh(operation.inspection)
+
+    assert not re.search(
+        r"line \d", f"{new.diff} {new.command} {printed} {operation.change(printed).diff}"
+    )
+
+
+def test_a_diff_that_is_cut_short_says_so(tree):
+    (tree.root / "etc/a.conf").write_text("x" * 200_000)
+    assert tree.changes(A_FILE)[0].diff.endswith("first 192 KiB is removed too)")
+
+
+def test_a_service_that_is_stopped_after_the_diff_is_not_started(tree):
+    [change] = tree.changes("service: {name: slurmd, state: restarted, if_running: yes}")
+    tree.sh(f"systemctl stop slurmd\n{change.command}")
+    assert tree.changes("service: {name: slurmd, state: stopped}") == []
 
 
 def test_text_stays_text(tree):

@@ -40,11 +40,12 @@ class Tree:
         refuse_rivals(wishes)
         return [wish.operation for wish in wishes]
 
-    def sh(self, text, root=None):
+    def sh(self, text, root=None, stdin=None):
         done = subprocess.run(
             ["sh", "-c", confined(str(self.root) if root is None else root, text)],
             env={"PATH": f"{self.root}/usr/bin:{self.folder}/bin", "HOME": "/home/ops"},
             cwd=self.folder,
+            input=f"a password that sudo left unread\n{stdin or ''}".encode(),
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
         )
@@ -59,5 +60,5 @@ class Tree:
     def apply(self, *tasks):
         changes = self.changes(*tasks)
         for change in changes:
-            self.sh(change.command)
+            self.sh(change.command, stdin=change.stdin)
         return [change.summary for change in changes]

@@ -23,7 +23,8 @@ if [ ! -e "$root/usr/lib/systemd/system/$name.service" ]; then
   exit 5
 fi
 case $1 in
-  start | restart)
+  start | restart | try-restart)
+    [ "$1" != try-restart ] || [ -e "$unit.active" ] || exit 0
     if [ -e "$unit.broken" ]; then
       echo "Job for $name.service failed because the control process exited with error code." >&2
       exit 1
