@@ -43,7 +43,7 @@ def topics_of(task: PlannedTask) -> list[Topic]:
 
 
 def reopen(plan: Plan, earlier: RunRecord) -> Reopened:
-    """Every node is still surveyed: judged without its peers, an odd node would look normal."""
+    """Every node still gets the checks that need no GPU, which cost no more than its survey."""
     history = _History(earlier, has_grown=len(plan.nodes) > earlier.coverage.nodes)
     plays = tuple(PlannedPlay(play.nodes, tuple(history.repeats(play))) for play in plan.plays)
     return Reopened(replace(plan, plays=plays), frozenset(history.due))
@@ -93,7 +93,8 @@ class _History:
             elif any(check.stage == POSTFLIGHT for check in task.action):
                 hosts = _among(task, self._loaded.union(due))
             elif not any(check.uses_gpus for check in task.action):
-                due = hosts = _among(task, troubled)  # a repair can undo what was right before
+                # A repair can undo what was right before, on the node and on its neighbours.
+                due, hosts = _among(task, troubled), task.hosts
             self.due.update((topic, host) for topic in topics_of(task) for host in due)
             if hosts:
                 yield replace(task, hosts=hosts)

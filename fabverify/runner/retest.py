@@ -32,7 +32,7 @@ class Retest:
             cause = "a sign-off stands alone; add it afterwards with `fabverify history --add`"
             raise InputError(Origin("--history"), cause)
         earlier = read_saved_run(saved)
-        is_named = options.playbook != DEFAULT_PLAYBOOK
+        is_named = options.is_playbook_named or options.playbook != DEFAULT_PLAYBOOK
         if is_named and Path(options.playbook).stem != Path(earlier.playbook).stem:
             cause = f"that run played {earlier.playbook}, and another playbook cannot sign it off"
             raise InputError(_OPTION, cause)

@@ -9,10 +9,15 @@ from fabverify.diagnosis.culprits import culprits_of
 from fabverify.model.benchmarks import Measurement
 from fabverify.model.hostlist import fold
 from fabverify.model.record import Coverage, RunRecord, completeness
-from fabverify.model.results import POSTFLIGHT, WORST_FIRST, Result
+from fabverify.model.results import POSTFLIGHT, WORST_FIRST, Finding, Result, result_of
 from fabverify.runner.reopening import LEFT_OUT, Topic, benchmark_topic, topic_of
 
 _ANSWERS = ("pass", "warn", "fail")
+_OTHER_GPUS = Finding(
+    "error",
+    "it has other GPUs than when it passed this benchmark",
+    "Retest this run, which will repeat the benchmark.",
+)
 
 _Question = tuple[str, str | None, str]  # stage, test and check
 
@@ -33,6 +38,7 @@ def sign_off(
 ) -> RunRecord:
     old, new = ([r for r in run.results if r.check != "run.complete"] for run in (earlier, retest))
     merged = _Merge(earlier, new, terms).into(old)
+    merged = list(_without_stale_passes(merged, new, _with_other_gpus(earlier, retest)))
     results = link_causes([replace(result, explained_by=None) for result in merged])
     benchmarked = _benchmarked(results, terms.benchmarks)
     coverage = Coverage(terms.nodes, len(benchmarked), terms.required)
@@ -142,6 +148,38 @@ class _Merge:
 
     def _is_due(self, result: Result) -> bool:
         return any((topic_of(result), host) in self._terms.due for host in result.hosts)
+
+
+def _with_other_gpus(earlier: RunRecord, retest: RunRecord) -> set[str]:
+    """Hosts that have had a GPU replaced, or whose name now leads to another machine."""
+    return {
+        host
+        for host, facts in retest.facts.items()
+        if (before := _gpu_ids(earlier.facts.get(host))) and _gpu_ids(facts) - before
+    }
+
+
+def _gpu_ids(facts: object) -> set[str]:
+    match facts:
+        case {"gpus": {"gpus": [*gpus]}}:
+            return {str(gpu["uuid"]) for gpu in gpus if isinstance(gpu, dict) and gpu.get("uuid")}
+    return set()
+
+
+def _without_stale_passes(
+    results: Iterable[Result], new: Iterable[Result], replaced: Set[str]
+) -> Iterator[Result]:
+    """What the old GPUs passed says nothing of the new ones."""
+    repeated = {(_question(r), host) for r in new if r.status in _ANSWERS for host in r.hosts}
+    for result in results:
+        is_own_pass = result.test and result.status in ("pass", "warn") and not result.cluster_wide
+        if is_own_pass and any(
+            host in replaced and (_question(result), host) not in repeated for host in result.hosts
+        ):
+            stale = result_of(_OTHER_GPUS, result.check, result.stage, result.hosts)
+            yield replace(stale, test=result.test, item=result.item)
+        else:
+            yield result
 
 
 def _question(result: Result) -> _Question:

@@ -70,13 +70,14 @@ class Trial:
     def save(self, record):
         replace_file(self.folder / "first/report.json", json_report(record))
 
-    def retest(self, findings=None, **options):
+    def retest(self, findings=None, facts=(), **options):
         retest = Retest(self.folder / "first", RunOptions(self.folder / "i.yml", **options))
         [play] = retest.narrowed(make_plan(retest.options)).plays
         self.tasks = {task.name: "".join(task.hosts) for task in play.tasks}
         tasks = {"login": [node.name for node in play.nodes], **self.tasks}
         results = tuple(results_of(tasks, findings or {}, None))
         record = RunRecord("i.yml", retest.options.playbook, "2026-03-02", results=results)
+        record = replace(record, facts=dict(facts))
         return retest.signed_off(record, self.folder / "second", {})
 
 
@@ -93,28 +94,28 @@ def problems(record):
     ("findings", "tasks"),
     [
         ({}, {}),
-        ({"checks c": FAIL}, {"checks": "c"}),
+        ({"checks c": FAIL}, {}),
         ({"node c": WARN}, {}),
-        ({"node c": WARN, "checks c": FAIL}, {"checks": "c", "node": "c", "load": "c"}),
+        ({"node c": WARN, "checks c": FAIL}, {"node": "c", "load": "c"}),
         (
             {"pair b": FAIL, "pair c": FAIL, "checks a": FAIL},
-            {"checks": "abc", "pair": "bdcef", "load": "bcdef"},
+            {"pair": "bdcef", "load": "bcdef"},
         ),
         (
             {"node h": BUSY, "pair h": None, "all h": BUSY},
-            {"checks": "h", "node": "h", "pair": "habc", "all": "abch", "load": "abch"},
+            {"node": "h", "pair": "habc", "all": "abch", "load": "abch"},
         ),
         (
             {"load h": FAIL},
-            {"checks": "h", "node": "h", "pair": "habc", "all": "abch", "load": "abch"},
+            {"node": "h", "pair": "habc", "all": "abch", "load": "abch"},
         ),
-        ({"whole": FAIL}, dict.fromkeys(("checks", "all", "load"), "abcdefgh")),
+        ({"whole": FAIL}, dict.fromkeys(("all", "load"), "abcdefgh")),
     ],
 )
 def test_only_what_is_open_is_repeated_and_then_all_is_signed_off(trial, findings, tasks):
     record = trial.first(findings).retest()
 
-    assert trial.tasks == tasks
+    assert trial.tasks == {"checks": "abcdefgh", **tasks}
     assert (record.verdict, record.culprits) == ("pass", ())
     assert (record.coverage, record.good_nodes) == (Coverage(8, 8, 8), HOSTS)
 
@@ -156,6 +157,22 @@ def test_a_fault_of_large_jobs_is_cleared_only_in_a_large_job(trial, options, ve
 def test_a_stage_that_turns_out_not_to_apply_costs_no_coverage(trial):
     assert trial.first({"all h": BUSY}).retest({"all h": MOOT}).verdict == "pass"
     assert trial.retest({"all h": MOOT}, limit="h").verdict == "incomplete"
+
+
+def test_a_node_that_has_fallen_sick_since_is_not_signed_off(trial):
+    record = trial.first({"node b": FAIL}).retest({"checks h": FAIL})
+    assert problems(record) == {"preflight/host.kernel/h": "fail"}
+
+
+def test_benchmarks_do_not_carry_over_to_other_gpus(trial):
+    old, new = ({"c": {"gpus": {"gpus": [{"uuid": uuid}]}}} for uuid in ("GPU-1", "GPU-2"))
+    assert trial.first({"node c": FAIL}, facts=old).retest(facts=old).verdict == "pass"
+
+    record = trial.retest(facts=new)
+
+    assert (record.verdict, record.coverage.benchmarked) == ("incomplete", 7)
+    trial.save(record)
+    assert trial.retest(facts=new).verdict == "pass"
 
 
 def test_a_finding_whose_item_is_gone_is_cleared(trial):
