@@ -9,10 +9,12 @@ from pathlib import Path
 
 import yaml
 from jinja2 import Environment, StrictUndefined
+from pydantic import ValidationError
 
 from fabverify.bringup.consensus import MODEL, Consensus
 from fabverify.documents.values import Written
 from fabverify.documents.variables import is_template
+from fabverify.inventory.settings import Settings
 from fabverify.model.resources import PLAYBOOKS, TEMPLATES
 from fabverify.model.text import printable
 
@@ -22,6 +24,8 @@ Values = Mapping[str, object]
 
 _BARE = re.compile(r"[A-Za-z_/][\w./-]*(\[\d+:\d+\])?", re.ASCII)
 _YAML_WORDS = ("y", "n", "yes", "no", "on", "off", "true", "false", "null")
+# Beside a declared platform, a probed value would lower the bar to whatever the nodes have.
+_FROM_A_PLATFORM = ("fabverify_gpu_count", "fabverify_rdma_devices", "fabverify_rdma_rate_gbps")
 
 
 def copied_files() -> Iterator[tuple[Path, str]]:
@@ -40,7 +44,8 @@ def inventory_text(
     first = next(iter(hosts.values()), {})
     shared = {n: v for n, v in first.items() if all(own.get(n) == v for own in hosts.values())}
     own = {host: {n: v for n, v in hosts[host].items() if n not in shared} for host in hosts}
-    probed = {n: v for n, v in consensus.values.items() if n not in shared}
+    probed = {n: v for n, v in consensus.values.items() if n not in shared and _is_valid(n, v)}
+    has_platform = any(values.get("fabverify_platform") for values in hosts.values())
     environment = Environment(
         undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True
     )
@@ -49,10 +54,20 @@ def inventory_text(
         hosts=dict(_entries(own)),
         shared=shared,
         probed=probed,
+        outranked=_FROM_A_PLATFORM if has_platform else (),
         model=consensus.values.get(MODEL),
         source=source,
         remarks=remarks,
     )
+
+
+def _is_valid(name: str, value: object) -> bool:
+    """A node may show what no setting can hold, and the inventory would then be refused."""
+    try:
+        Settings.model_validate({name: list(value) if isinstance(value, tuple) else value})
+    except ValidationError:
+        return False
+    return True
 
 
 def _entries(hosts: Mapping[str, Values]) -> Iterator[tuple[str, Values]]:

@@ -67,7 +67,7 @@ def init(
         echo(f"wrote {path}" if is_new else f"kept  {path}, which exists")
     first = "confirm the probed values in" if hosts else "name your nodes in"
     echo(f"\nNext, {first} {inventory}, and then:")
-    echo(f"  fabverify run {shlex.quote(str(inventory))} -p preflight")
+    echo(f"  fabverify run {shlex.quote(str(inventory))} -p preflight{' -k' * ask_pass}")
 
 
 def _source(hosts: list[str]) -> Path:

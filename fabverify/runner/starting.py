@@ -1,5 +1,6 @@
 """`init`: probes the hosts, if any are given, and writes a starter project."""
 
+import re
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import closing, suppress
@@ -8,6 +9,7 @@ from pathlib import Path
 
 from fabverify.bringup.consensus import Consensus, consensus_of, shape_of
 from fabverify.bringup.starter import INVENTORY, Values, copied_files, inventory_text
+from fabverify.documents.files import user_path
 from fabverify.documents.variables import Variables
 from fabverify.inventory.listing import secrets_in
 from fabverify.model.errors import InputError, Origin, suggestion
@@ -29,6 +31,16 @@ from fabverify.runner.survey import survey
 
 # A pattern over groups that the new inventory does not have.
 _NOT_CARRIED = ("fabverify_nodes",)
+# These are read from the current folder, which the project's is not.
+_LOCAL_FILES = (
+    "ansible_private_key_file",
+    "ansible_ssh_private_key_file",
+    "fabverify_known_hosts",
+    "fabverify_gpu_profiles",
+)
+# An account's name is no secret, nor is a path in its home, even where the password is the same.
+_NEVER_SECRET = ("ansible_user", "ansible_ssh_user", "ansible_become_user", *_LOCAL_FILES)
+_SSH_SWITCH = re.compile(r"PasswordAuthentication=|PasswordPrompts=", re.IGNORECASE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,7 +76,7 @@ def probe(options: RunOptions, like: str | None, progress: Progress) -> Probed:
         return Probed(None, (), unreached, ())
     shapes = {host: shape_of(n.subject.facts, n.subject.settings) for host, n in answered.items()}
     consensus = consensus_of(shapes, like)
-    declared = {name: dict(_carried(hostvars[name])) for name in names}
+    declared = {name: dict(_carried(hostvars[name], ledger.redact)) for name in names}
     left_out = {n for host in names for n in _ours(hostvars[host]) if n not in declared[host]}
     silent = [f"{fold(r.hosts[0] for r in unreached)}: no answer"] if unreached else []
     source = f"{like} has" if like else f"most of {counted(len(answered), 'probed node')} have"
@@ -83,25 +95,26 @@ def _ours(variables: Variables) -> list[str]:
     return [name for name in variables if name.startswith(("ansible_", "fabverify_"))]
 
 
-def _carried(variables: Variables) -> Iterator[tuple[str, object]]:
+def _carried(variables: Variables, redact: Redactor) -> Iterator[tuple[str, object]]:
     """How to reach the host and what is declared of it, but never a secret."""
     for name in _ours(variables):
         with suppress(InputError):
             value = variables[name]
-            if name not in _NOT_CARRIED and not _has_secret({name: value}):
-                yield name, value
+            if name in _NOT_CARRIED or _has_secret({name: value}, redact):
+                continue
+            is_file = name in _LOCAL_FILES and isinstance(value, str) and value
+            is_relative = is_file and not user_path(str(value)).is_absolute()
+            yield name, str(Path(str(value)).absolute()) if is_relative else value
 
 
-def _has_secret(values: Values) -> bool:
-    return any(
-        is_secret_name(name)
-        or (
-            _has_secret(value)
-            if isinstance(value, Mapping)
-            else Redactor()(str(value)) != str(value)
-        )
-        for name, value in values.items()
-    )
+def _has_secret(values: Values, redact: Redactor) -> bool:
+    def is_secret(name: str, value: object) -> bool:
+        if isinstance(value, Mapping):
+            return _has_secret(value, redact)
+        text = _SSH_SWITCH.sub("", str(value))
+        return name not in _NEVER_SECRET and redact(text) != text
+
+    return any(is_secret_name(name) or is_secret(name, value) for name, value in values.items())
 
 
 def _create(path: Path, text: str) -> bool:

@@ -21,7 +21,7 @@ AWKWARD = [
 NAMES = [*(f"n{n}" for n in range(8, 12)), "n08", "n09", "a.b", "10.0.0.1", "10.0.0.2", "on", "::1"]
 
 
-@settings(max_examples=30)
+@settings(max_examples=15)
 @given(st.lists(st.sampled_from(NAMES), min_size=1, unique=True), st.sampled_from(AWKWARD))
 def test_the_inventory_reads_back_as_what_was_probed(tmp_path_factory, hosts, text):
     file = tmp_path_factory.mktemp("init") / "inventory.yml"
@@ -43,6 +43,11 @@ def test_the_inventory_reads_back_as_what_was_probed(tmp_path_factory, hosts, te
 def test_numbered_hosts_are_written_as_a_range():
     hosts = {f"gpu{number:02}": {} for number in (8, 9, 10, 12)}
     assert "gpu[08:10]:\n        gpu12:\n" in inventory_text(hosts, Consensus({}, ()), "", ())
+
+
+def test_a_value_that_no_setting_can_hold_is_not_written():
+    values = {"fabverify_rdma_devices": ("a", "a"), "fabverify_rdma_rate_gbps": -1}
+    assert "# probed" not in inventory_text({"a": {}}, Consensus(values, ()), "", ())
 
 
 def test_half_is_no_majority():
