@@ -3,6 +3,7 @@
 import base64
 import time
 from collections.abc import Collection
+from contextlib import suppress
 from functools import lru_cache
 
 import paramiko
@@ -45,6 +46,24 @@ def authority_of(blob: bytes) -> HostKey | None:
         return None
 
 
+def is_revoked(key: HostKey, revoked: Collection[HostKey]) -> bool:
+    """As in OpenSSH, a line that has a certificate revokes the key in it."""
+    return any(key.base64 in (each.base64, _key_within(each)) for each in revoked)
+
+
+def _key_within(line: HostKey) -> str | None:
+    with suppress(ValueError):
+        if "-cert-" in line.kind and (key := certified_key(base64.b64decode(line.base64))):
+            return base64.b64encode(key).decode()
+    return None
+
+
+def _is_signed_with_sha1(blob: bytes, authority: HostKey) -> bool:
+    """The signature follows the authority's key, and begins with the name of its algorithm."""
+    signature = paramiko.Message(blob.rpartition(base64.b64decode(authority.base64))[2])
+    return paramiko.Message(signature.get_binary()).get_binary() in (b"ssh-rsa", b"ssh-dss")
+
+
 def why_not_current(blob: bytes) -> str | None:
     certificate = _parse(blob)
     if certificate and time.time() < certificate.valid_after:
@@ -54,9 +73,11 @@ def why_not_current(blob: bytes) -> str | None:
 
 def why_not_for_host(blob: bytes, host: str, authorities: Collection[HostKey]) -> str | None:
     """None if the certificate vouches for `host`."""
-    certificate = _parse(blob)
-    if not certificate or authority_of(blob) not in authorities:
+    certificate, authority = _parse(blob), authority_of(blob)
+    if not (certificate and authority and authority in authorities):
         return "is not signed by a known @cert-authority"
+    if _is_signed_with_sha1(blob, authority):
+        return "is signed with SHA-1"
     if certificate.type != SSHCertificateType.HOST:
         return "is a user's, not a host's"
     if certificate.critical_options:

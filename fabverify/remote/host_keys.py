@@ -7,10 +7,12 @@ from typing import Any
 import paramiko
 
 from fabverify.remote.agent import CERTIFICATE
-from fabverify.remote.certificates import authority_of, why_not_for_host
+from fabverify.remote.certificates import authority_of, is_revoked, why_not_for_host
 from fabverify.remote.known_hosts import HostKey, KnownHosts
 from fabverify.remote.session import UnreachableError
 from fabverify.remote.wildcards import matches
+
+LEAST_RSA_BITS = 1024  # as in OpenSSH, where RequiredRSASize can only raise it
 
 _ALIASES = {"curve25519-sha256@libssh.org": "curve25519-sha256"}
 
@@ -42,6 +44,7 @@ class HostKeyCheck(paramiko.MissingHostKeyPolicy):
         *,
         accept_new: bool,
         hash_names: bool = False,
+        least_rsa_bits: int = LEAST_RSA_BITS,
         algorithms: Mapping[str, str] | None = None,
     ) -> None:
         self._known_hosts = known_hosts
@@ -49,6 +52,7 @@ class HostKeyCheck(paramiko.MissingHostKeyPolicy):
         self._host = name[1:].rpartition("]")[0] if name.startswith("[") else name
         self._accept_new = accept_new
         self._hash_names = hash_names
+        self._least_rsa_bits = least_rsa_bits
         self._algorithms = algorithms or {}
         # Like OpenSSH, this falls back on the entry without a port.
         self._authorities = known_hosts.authorities_of(name) | known_hosts.authorities_of(
@@ -79,8 +83,12 @@ class HostKeyCheck(paramiko.MissingHostKeyPolicy):
     ) -> None:
         known, offered = self._known_hosts, HostKey(key.get_name(), key.get_base64())
         certificate = key.public_blob.key_blob if key.public_blob else None
-        if offered in known.revoked or (certificate and authority_of(certificate) in known.revoked):
+        authority = authority_of(certificate) if certificate else None
+        if any(is_revoked(each, known.revoked) for each in (offered, authority) if each):
             raise UnreachableError("its host key is revoked", "Give the host a new key.")
+        if isinstance(key, paramiko.RSAKey) and key.get_bits() < self._least_rsa_bits:
+            cause = f"its RSA host key has {key.get_bits()} bits, fewer than {self._least_rsa_bits}"
+            raise UnreachableError(cause, "Give the host a new key.")
         flaw = None
         if certificate and self._authorities:
             flaw = why_not_for_host(certificate, self._host, self._authorities)

@@ -83,7 +83,7 @@ class KnownHosts:
         self._lock = threading.Lock()
         for file in (self.file, *others):
             with suppress(FileNotFoundError):
-                for line in file.read_text(encoding="utf-8-sig", errors="replace").splitlines():
+                for line in file.read_text(encoding="utf-8-sig", errors="replace").split("\n"):
                     self._add_line(line.split())
         kinds = Counter(key.kind for key in self._hosts.hashed)
         self._usual_kinds = {kind for kind, _ in kinds.most_common(1)}

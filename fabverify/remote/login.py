@@ -39,6 +39,7 @@ class Login:
     may_ask: bool = True
     password_last: bool = False
     spare_key_file: str | None = None
+    password_methods: Sequence[str] = ("password", "keyboard-interactive")
 
     def unlock(self) -> None:
         """Asks for the passphrases that this login may need, before any server is kept waiting."""
@@ -55,7 +56,7 @@ class Login:
 
     def authenticate(self, transport: paramiko.Transport) -> None:
         attempts = _Attempts(transport)
-        send_password = partial(transport.auth_password, self.user, self.password or "")
+        send_password = partial(self._send_password, transport)
         # A given password goes first: wrong keys would use up the server's MaxAuthTries.
         is_sent = bool(self.password) and not self.password_last and attempts.make(send_password)
         keys = self._keys()
@@ -68,6 +69,15 @@ class Login:
             attempts.make(partial(transport.auth_none, self.user))  # the refusal lists the methods
         if not transport.is_authenticated():
             raise slurm_refusal(attempts.banner) or self._refusal(attempts)
+
+    def _send_password(self, transport: paramiko.Transport) -> Sequence[str]:
+        password = self.password or ""
+        if "password" in self.password_methods:
+            may_fall_back = "keyboard-interactive" in self.password_methods
+            return transport.auth_password(self.user, password, fallback=may_fall_back)
+        return transport.auth_interactive(
+            self.user, lambda _title, _instructions, prompts: [password] * len(prompts)
+        )
 
     def _files(self) -> list[KeyFile]:
         names = self.key_files or [f for f in DEFAULT_KEY_FILES if user_path(f).exists()]

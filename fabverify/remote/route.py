@@ -11,6 +11,7 @@ from functools import cache
 from fabverify.documents.ssh_options import parse_arguments
 from fabverify.model.errors import InputError, Origin
 from fabverify.model.target import SshOption, Target
+from fabverify.remote.host_keys import LEAST_RSA_BITS
 from fabverify.remote.host_options import HostOptions
 from fabverify.remote.keys import key_file
 from fabverify.remote.login import Login
@@ -35,6 +36,7 @@ class Trust:
     alias: str | None
     accept_new: bool
     hash_names: bool
+    least_rsa_bits: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -131,7 +133,7 @@ def _stated(user: str | None, port: str | int | None, origin: Origin) -> list[Ss
 
 
 def _direct(options: HostOptions, target: Target) -> Route:
-    agent = _agent(options)
+    agent, password_methods = _agent(options), tuple(_password_methods(options))
     return Route(
         alias=options.alias,
         host=options.host,
@@ -140,7 +142,8 @@ def _direct(options: HostOptions, target: Target) -> Route:
         login=Login(
             options.user,
             options.paths("identityfile") or (),
-            target.password if _allows_password(options) else None,
+            target.password if password_methods else None,
+            password_methods=password_methods,
             certificate_files=options.paths("certificatefile") or (),
             agent=agent,
             identities_only=options.choice("identitiesonly", "no") == "yes",
@@ -158,9 +161,12 @@ def _direct(options: HostOptions, target: Target) -> Route:
     )
 
 
-def _allows_password(options: HostOptions) -> bool:
-    methods = ("passwordauthentication", "kbdinteractiveauthentication")
-    return any(options.choice(method, "yes") == "yes" for method in methods)
+def _password_methods(options: HostOptions) -> Iterator[str]:
+    if options.choice("passwordauthentication", "yes") == "yes":
+        yield "password"
+    by_old_name = options.choice("challengeresponseauthentication", "yes")
+    if options.choice("kbdinteractiveauthentication", by_old_name) == "yes":
+        yield "keyboard-interactive"
 
 
 def _trust(options: HostOptions, target: Target) -> Trust:
@@ -174,7 +180,14 @@ def _trust(options: HostOptions, target: Target) -> Trust:
         options.word("hostkeyalias"),
         accept_new=options.choice("stricthostkeychecking", "ask") in ("accept-new", "no"),
         hash_names=options.choice("hashknownhosts", "no") == "yes",
+        least_rsa_bits=max(LEAST_RSA_BITS, _bits(options.get("requiredrsasize"))),
     )
+
+
+def _bits(option: SshOption | None) -> int:
+    if option and not re.fullmatch(r"[0-9]{1,5}", option.words[0]):
+        raise InputError(option.origin, f"{option.name}: expected a number of bits")
+    return int(option.words[0]) if option else 0
 
 
 def _agent(options: HostOptions) -> str | None:

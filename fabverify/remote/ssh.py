@@ -54,6 +54,7 @@ class SshClient:
             trust.alias.lower() if trust.alias else entry_name(route.host, route.port),
             accept_new=self.accept_new_host_keys or trust.accept_new,
             hash_names=trust.hash_names,
+            least_rsa_bits=trust.least_rsa_bits,
             algorithms=dict(route.algorithms),
         )
         return link.open(route, host_keys, partial(self._carrier, route))
@@ -74,7 +75,10 @@ class SshClient:
             return Proxy(route.proxy_command)
         if not route.jump:
             return dial(route)
-        way = tuple((h.login.user, h.host, h.port, h.proxy_command) for h in route.jump.hops)
+        # With the trust, or a node that is lax about its jump host would decide for the others.
+        way = tuple(
+            (h.login.user, h.host, h.port, h.proxy_command, h.trust) for h in route.jump.hops
+        )
         with self._lock:
             jump_host = self._jump_hosts.setdefault(way, JumpHost(route.jump))
         return jump_host.carrier(route, self.log_in)

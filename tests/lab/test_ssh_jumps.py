@@ -108,7 +108,7 @@ def test_a_bastion_that_dies_or_freezes_costs_one_script_and_is_logged_in_to_aga
     playbook = json.dumps([{"hosts": "all", "tasks": tasks}])
     site.configure("Host gpu016\n  ServerAliveInterval 1\n")
 
-    run = site.run({"node": behind(f"-J {BASTION}")}, "-T", "5", playbook=playbook)
+    run = site.run({"node": behind(f"-J {BASTION}")}, "-T", "3", playbook=playbook)
 
     assert [run.results(f"site.{name}")[0]["status"] for name in commands] == ["error"] * 2 + [
         "pass"

@@ -108,6 +108,8 @@ def test_passwords(site):
     cases = {
         "password": (on("gpu001", 2201), OK),
         "interactive": (on("gpu001", 2202), OK),
+        "only-interactive": (using("-o PasswordAuthentication=no", port=2202), OK),
+        "no-password": (using("-o PasswordAuthentication=no", port=2201), "was refused"),
         "both": (on("gpu001", 2203), OK),
         "wrong": (on("gpu001", 2201, ansible_password="guess"), "the password was not accepted"),
         "half": (on("gpu001", 2203, ansible_password=""), "sshd also wants password"),
@@ -125,6 +127,7 @@ def test_known_hosts_lines_and_host_certificates(site, lab):
     trusted, revoked, unknown = (
         site.key(n, authorized=False) for n in ("ca", "revoked", "unknown")
     )
+    old = site.key("old", "rsa", authorized=False)
     certificates = {
         "gpu001": (trusted, "-h -n gpu001"),
         "gpu002": (trusted, "-h -n gpu001"),
@@ -134,6 +137,7 @@ def test_known_hosts_lines_and_host_certificates(site, lab):
         "gpu006": (unknown, "-h -n gpu006"),
         "gpu007": (unknown, "-h -n gpu007"),
         "gpu015": (trusted, "-h -n gpu015"),
+        "gpu016": (old, "-h -n gpu016 -t ssh-rsa"),
     }
     for host, (authority, flags) in certificates.items():
         certified = lab.rsa_host_key if host == "gpu015" else lab.host_keys[host]
@@ -141,8 +145,10 @@ def test_known_hosts_lines_and_host_certificates(site, lab):
         site.keygen("-s", authority, "-I", host, *flags.split(), site.shared / f"{host}.pub")
         certificate = f"HostCertificate {site.inside(site.shared)}/{host}-cert.pub"
         site.sshd(host, 2201, f"HostKey /run/lab/rsa_host_key\n{certificate}")
+    write(site.shared / "gpu009.pub", lab.host_keys["gpu009"])
+    site.keygen("-s", trusted, "-I", "gpu009", "-h", site.shared / "gpu009.pub")
     keys = lab.host_keys | {
-        ca.name: ca.with_suffix(".pub").read_text() for ca in (trusted, revoked)
+        ca.name: ca.with_suffix(".pub").read_text() for ca in (trusted, revoked, old)
     }
     hashed = site.folder / "hashed"
     write(hashed, f"gpu011 {keys['gpu011']}\ngpu012 {lab.rsa_host_key}\ngpu013 {keys['gpu011']}\n")
@@ -152,6 +158,8 @@ def test_known_hosts_lines_and_host_certificates(site, lab):
         f"@cert-authority gpu00?,!gpu008,gpu015 {keys['ca']}@cert-authority * {keys['revoked']}"
         f"@revoked * {keys['revoked']}[gpu007]:2201 {lab.rsa_host_key}\n"
         f"gpu0?8,gpu*9,!gpu009 {lab.rsa_host_key}\n"
+        f"@cert-authority gpu016 {keys['old']}"
+        f"@revoked * {(site.shared / 'gpu009-cert.pub').read_text()}"
         f"gpu010 {keys['gpu010']}\n@revoked * {keys['gpu010']}\n{hashed.read_text()}",
     )
     expected = {
@@ -170,9 +178,13 @@ def test_known_hosts_lines_and_host_certificates(site, lab):
         "gpu013": "has changed",
         "gpu014": OK,
         "gpu015": OK,
+        "gpu016": "is signed with SHA-1",
     }
     hosts = {host: on(host, 2201 if host in certificates else 22) for host in expected}
     hosts["gpu014"] = using("-o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null", "gpu014")
+    hosts["gpu009"] = using("-o HostKeyAlgorithms=rsa-sha2-512", "gpu009")
+    hosts["by-certificate"], expected["by-certificate"] = on("gpu009"), "revoked"
+    hosts["short"], expected["short"] = using("-o RequiredRSASize=8192", "gpu008"), "fewer than"
     before = lab.known_hosts.read_text()
 
     assert_logins(site.run(hosts), expected)

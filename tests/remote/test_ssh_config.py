@@ -142,6 +142,7 @@ def test_each_option_that_applies_to_a_node_and_is_not_supported_is_named_once(c
     configure(
         "Host other\n  SetEnv A=1\nMatch localnetwork ::/0 host other\n"
         "Host *\n  PKCS11Provider /p11.so\n  ControlMaster auto\n  GSSAPIAuthentication no\n"
+        "  PasswordAuthentification no\n"
     )
 
     notices = prepare_logins([target("-C -K", host) for host in ("gpu1", "gpu2")])
@@ -149,6 +150,7 @@ def test_each_option_that_applies_to_a_node_and_is_not_supported_is_named_once(c
     assert notices == [
         "hosts:3: the SSH option -K is not applied",
         f"{tmp_path}/.ssh/config:5: the SSH option PKCS11Provider is not applied",
+        f"{tmp_path}/.ssh/config:8: the SSH option PasswordAuthentification is not applied",
     ]
 
 
