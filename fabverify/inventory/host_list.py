@@ -23,6 +23,10 @@ def add_host_list(inventory: Inventory, text: str) -> None:
     for entry in entries:
         inventory.add_hosts(entry, origin, "ungrouped", {})
     # `prod,staging` and `hosts,` more likely mean the files of those names.
+    for ending in (".yml", ".yaml", ".ini") if len(entries) == 1 else ():
+        if os.path.lexists(file := entries[0] + ending):
+            cause = f"this may be a host, or a slip for {file}"
+            raise InputError(origin, f"{cause}; give that file, or run from another directory")
     for host in filter(_is_inventory_here, inventory.hosts):
         cause = f"{host} is a file or directory here, so this may not be a list of hosts"
         raise InputError(origin, f"{cause}; give one inventory, or run from another directory")

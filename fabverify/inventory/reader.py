@@ -72,6 +72,8 @@ def _read_files(inventory: Inventory, files: Sequence[Path]) -> IniReader:
             raise InputError(top, f"encrypted with Ansible Vault; {_CONVERT}")
         if file.suffix == ".toml":
             raise InputError(top, f"TOML inventories are not read; {_CONVERT}")
+        if file.suffix == ".csv" and "," in text:  # its headings and every cell would be hosts
+            raise InputError(top, "a table is not read; save its column of host names by itself")
         if _is_yaml(file, text):
             _add_document(inventory, text, top)
         elif text.startswith("#!/"):

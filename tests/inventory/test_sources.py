@@ -14,7 +14,7 @@ from fabverify.model.errors import InputError, Origin
 from fabverify.model.hostlist import fold
 from fabverify.runner.options import RunOptions
 from fabverify.runner.site import read_site
-from tests.support import fabverify
+from tests.in_process import fabverify
 
 VAULT = "$ANSIBLE_VAULT;1.1;AES256\n6162\n"
 
@@ -147,6 +147,7 @@ def test_hosts_in_place_of_a_file(argument, hosts):
         ("inventories/a,b", "no such file"),
         ("stagign", "no such file.*did you mean staging"),
         ("staging,", "staging is a file"),
+        ("prod,", "a slip for prod.yml"),
         ("site,", "site is a file or directory"),
         ("hosts,lab", "no such file.*did you mean hosts.lab"),
         ("gpu1", "no such file.*put a comma after it"),
@@ -190,6 +191,11 @@ def test_files_in_a_directory_may_name_each_others_groups():
     write("site/b.yml", "gpu: {hosts: g1}")
 
     assert [node.target.user for node in nodes_of("site", limit="cluster")] == ["ops"]
+
+
+def test_the_cells_of_a_table_are_not_taken_for_hosts():
+    with pytest.raises(InputError, match="a table is not read"):
+        read_inventory(write("nodes.csv", "name,address\ngpu1,10.0.0.1\n"))
 
 
 def test_a_saved_listing_is_an_inventory():

@@ -6,7 +6,7 @@ import pytest
 from fabverify.model.errors import InputError
 from fabverify.runner.options import RunOptions
 from fabverify.runner.site import read_site
-from tests.support import fabverify
+from tests.in_process import fabverify
 
 LAYERED = """
 all:
