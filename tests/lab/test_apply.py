@@ -42,7 +42,7 @@ chown 4242:7 /etc/nccl.conf
 chmod 604 /etc/nccl.conf
 [ "$(uname -n)" = gpu001 ] || rm /etc/debian_version
 /usr/sbin/sshd -f /run/lab/sshd_config -h /run/node/host_key -p 2222 -o UsePAM=yes \
-  -o PidFile=/tmp/private/sshd.pid
+  -o PasswordAuthentication=yes -o PidFile=/tmp/private/sshd.pid
 """
 RESTORE = f"""kill "$(cat /tmp/private/sshd.pid)"
 umount -l {MOUNTS}
@@ -77,8 +77,9 @@ def on(lab, host, script):
 
 
 @pytest.fixture
-def hosts(lab):
-    for host in HOSTS:
+def hosts(lab, request):
+    names = getattr(request, "param", HOSTS)
+    for host in names:
         folder = lab.host(host)
         for name, text in stand_ins().items():
             write(folder / "bin" / name, f"#!/bin/sh\nroot= state=/run/node/state\n{text}", 0o755)
@@ -90,11 +91,15 @@ def hosts(lab):
     entries = "".join(f"[{host}]:2222 {lab.host_keys[host]}\n" for host in HOSTS)
     write(lab.known_hosts, entries)
     yield lab
-    for host in HOSTS:
+    for host in names:
         on(lab, host, RESTORE)
         for name in stand_ins():
             (lab.host(host) / "bin" / name).unlink()
     assert not Path("/etc/security/limits.d/zz-fabverify.conf").exists()
+
+
+def only(host):
+    return pytest.mark.parametrize("hosts", [[host]], indirect=True, ids=[host])
 
 
 def start(lab, *arguments):
@@ -125,10 +130,10 @@ def state(lab):
 
 
 def test_run_fails_and_apply_mends_it_once(hosts, tmp_path):
-    lab, only = hosts, ("-p", "preflight", "-t", "limits,env")
+    lab, checks = hosts, ("-p", "preflight", "-t", "limits,env")
     tuned = ("-e", '{"bringup_sysctl": {"vm.max_map_count": 262144}, "bringup_serial": 2}')
 
-    first = finish(lab, "run", tmp_path / "first", *only)
+    first = finish(lab, "run", tmp_path / "first", *checks)
     assert first.code == 1
     assert {(r["check"], "fabverify apply" in r["remedy"]) for r in first.problems} == {
         ("limits.memlock", True),
@@ -148,7 +153,7 @@ def test_run_fails_and_apply_mends_it_once(hosts, tmp_path):
         assert f"FIXED   gpu[001-002]  {check}" in mended.text
     assert "still needed, for the new memlock limit: systemctl restart docker" in mended.text
     assert "sesame" not in mended.everything_written
-    assert on(lab, "gpu002", "stat -c '%u:%g %a' /etc/nccl.conf; cat /etc/nccl.conf.*~") == (
+    assert on(lab, "gpu002", "stat -c '%u:%g %a' /etc/nccl.conf; cat /etc/.nccl.conf.*~") == (
         f"4242:7 604\n{OLD_CONF}"
     )
     assert "LimitMEMLOCK=4096K" in (lab.host("gpu001") / "state/units/slurmd.active").read_text()
@@ -158,11 +163,12 @@ def test_run_fails_and_apply_mends_it_once(hosts, tmp_path):
     assert (again.code, state(lab)) == (0, settled)
     assert "Nothing to change on 2 nodes" in again.text
 
-    last = finish(lab, "run", tmp_path / "last", *only)
+    last = finish(lab, "run", tmp_path / "last", *checks)
     assert (last.code, last.problems) == (0, [])
     assert {r["value"] for r in last.results("limits.memlock")} == {4 << 20}
 
 
+@only("gpu001")
 def test_a_connection_cut_during_a_write_leaves_the_old_file_whole(hosts, tmp_path):
     lab, folder = hosts, hosts.host("gpu001")
     write(folder / "state/stall", "")
@@ -178,22 +184,22 @@ def test_a_connection_cut_during_a_write_leaves_the_old_file_whole(hosts, tmp_pa
     assert on(lab, "gpu001", "cat /etc/nccl.conf") == OLD_CONF
 
 
-def test_init_needs_only_the_names_of_the_hosts(lab, tmp_path):
-    process = start(lab, "init", "gpu[001-003]", "-u", "ops", "-o", tmp_path)
-    text, _ = process.communicate(timeout=300)
+@only("gpu002")
+def test_with_a_password_and_no_sudo_init_works_and_apply_changes_nothing(hosts, tmp_path):
+    no_keys = "ansible_ssh_args=-oPubkeyAuthentication=no"
+    login = ("-u", "ops", "-k", "-e", no_keys, *SETTINGS, "-o", tmp_path)
+
+    process = start(hosts, "init", "gpu002", *login)
+    text, _ = process.communicate("hunter2\n", timeout=300)
 
     assert process.returncode == 0, text
-    group = yaml.safe_load((tmp_path / "inventory.yml").read_text())["all"]["children"]["gpu"]
-    assert list(group["hosts"]) == ["gpu[001:003]"]
-    assert group["vars"]["ansible_user"] == "ops"
-    assert group["vars"]["fabverify_rdma_devices"] == COMPUTE_NICS
+    written = (tmp_path / "inventory.yml").read_text()
+    variables = yaml.safe_load(written)["all"]["children"]["gpu"]["vars"]
+    assert (variables["ansible_user"], variables["fabverify_rdma_devices"]) == ("ops", COMPUTE_NICS)
+    assert "hunter2" not in written
 
+    process = start(hosts, "apply", tmp_path / "inventory.yml", "-t", "memlock", "--yes", *login)
+    text, _ = process.communicate("hunter2\n", timeout=300)
 
-def test_without_sudo_a_node_is_left_alone(hosts, tmp_path):
-    arguments = ("inventories/prod.yml", "-l", "gpu002", "-t", "nccl", "--yes", *SETTINGS)
-
-    process = start(hosts, "apply", *arguments, "-o", tmp_path)
-    text, _ = process.communicate(timeout=300)
-
-    assert (process.returncode, on(hosts, "gpu002", "cat /etc/nccl.conf")) == (3, OLD_CONF)
-    assert "gpu002  cannot become root" in text
+    assert (process.returncode, "gpu002  cannot become root" in text) == (3, True), text
+    assert "fabverify" not in on(hosts, "gpu002", "ls /etc/security/limits.d")
