@@ -79,6 +79,7 @@ def _source(hosts: list[str]) -> Path:
 
 def _probed_inventory(options: RunOptions, like: str | None) -> str:
     from fabverify.cli.terminal import Screen, TerminalProgress
+    from fabverify.model.hostlist import fold
     from fabverify.reports.console import all_findings
     from fabverify.runner.starting import probe
 
@@ -98,4 +99,6 @@ def _probed_inventory(options: RunOptions, like: str | None) -> str:
         echo(f"  {printable(line)}")
     if probed.left_out:
         echo(f"Not copied, being secret or unusable: {printable(', '.join(probed.left_out))}")
+    if probed.others:
+        echo(f"Not copied, being switches or other hosts: {printable(fold(probed.others))}")
     return probed.inventory

@@ -88,8 +88,8 @@ class _History:
                     task = replace(task, action=_for_everyone(task.action))
             elif isinstance(task.action, FabricTask):
                 # It is read as a whole, and has switches that are in no inventory.
-                hosts = task.hosts if troubled else ()
-                due = (*hosts, *(h for t in topics_of(task) for h in self._seen[t] if hosts))
+                hosts, seen = task.hosts, (h for t in topics_of(task) for h in self._seen[t])
+                due = (*hosts, *seen) if troubled else ()
             elif any(check.stage == POSTFLIGHT for check in task.action):
                 hosts = _among(task, self._loaded.union(due))
             elif not any(check.uses_gpus for check in task.action):

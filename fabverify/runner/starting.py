@@ -28,15 +28,17 @@ from fabverify.runner.plan import Plan, PlannedPlay
 from fabverify.runner.progress import Progress
 from fabverify.runner.site import read_site
 from fabverify.runner.survey import survey
+from fabverify.switches.switch import site_file
 
 # A pattern over groups that the new inventory does not have.
 _NOT_CARRIED = ("fabverify_nodes",)
-# These are read from the current folder, which the project's is not.
+# A relative path would lead nowhere from the project's folder.
 _LOCAL_FILES = (
     "ansible_private_key_file",
     "ansible_ssh_private_key_file",
     "fabverify_known_hosts",
     "fabverify_gpu_profiles",
+    "fabverify_cable_plan",
 )
 # An account's name is no secret, nor is a path in its home, even where the password is the same.
 _NEVER_SECRET = ("ansible_user", "ansible_ssh_user", "ansible_become_user", *_LOCAL_FILES)
@@ -49,6 +51,7 @@ class Probed:
     differences: tuple[str, ...]
     unreached: tuple[Result, ...]
     left_out: tuple[str, ...]  # variables that were not carried over
+    others: tuple[str, ...] = ()  # nor were these hosts, which are no GPU nodes
 
 
 def probe(options: RunOptions, like: str | None, progress: Progress) -> Probed:
@@ -81,7 +84,8 @@ def probe(options: RunOptions, like: str | None, progress: Progress) -> Probed:
     silent = [f"{fold(r.hosts[0] for r in unreached)}: no answer"] if unreached else []
     source = f"{like} has" if like else f"most of {counted(len(answered), 'probed node')} have"
     text = inventory_text(declared, consensus, source, [*consensus.differences, *silent])
-    return Probed(text, consensus.differences, unreached, tuple(sorted(left_out)))
+    others = tuple(host for host in site.hosts if host not in declared)
+    return Probed(text, consensus.differences, unreached, tuple(sorted(left_out)), others)
 
 
 def write_project(folder: Path, inventory: str | None) -> Mapping[Path, bool]:
@@ -103,8 +107,14 @@ def _carried(variables: Variables, redact: Redactor) -> Iterator[tuple[str, obje
             if name in _NOT_CARRIED or _has_secret({name: value}, redact):
                 continue
             is_file = name in _LOCAL_FILES and isinstance(value, str) and value
-            is_relative = is_file and not user_path(str(value)).is_absolute()
-            yield name, str(Path(str(value)).absolute()) if is_relative else value
+            yield name, _from_anywhere(name, str(value), variables) if is_file else value
+
+
+def _from_anywhere(name: str, text: str, variables: Variables) -> str:
+    if user_path(text).is_absolute():
+        return text
+    path = site_file(text, variables) if name == "fabverify_cable_plan" else Path(text)
+    return str(path.absolute())
 
 
 def _has_secret(values: Values, redact: Redactor) -> bool:

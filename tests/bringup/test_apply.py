@@ -176,6 +176,7 @@ def test_init_fills_in_what_most_have(cluster, tmp_path, monkeypatch):
     variables["ansible_private_key_file"] = os.path.relpath(variables["ansible_private_key_file"])
     variables["ansible_ssh_args"] += " -o PasswordAuthentication=no"
     variables["fabverify_prologue"] = ": {{ ansible_password }}"
+    site["leaves"] = {"hosts": {"leaf1": {"ansible_network_os": "eos"}}}
     (tmp_path / "platform.yml").write_text(yaml.safe_dump(site))
     del variables["fabverify_platform"]
     (tmp_path / "bare.yml").write_text(yaml.safe_dump(site))
@@ -194,6 +195,7 @@ def test_init_fills_in_what_most_have(cluster, tmp_path, monkeypatch):
     assert "gpu003: fabverify_gpu_count is 7, not 8" in said
     assert "gpu001: the list of compute NICs that are down is mlx5_4" in said
     assert "gpu004  ssh.connect" in said
+    assert "switches or other hosts: leaf1" in said
 
     said, lines = probed("platform", "--like", "gpu003", "-l", "gpu[002-003]")
     assert "# fabverify_gpu_count: 7  # probed, but it would override the platform" in lines
