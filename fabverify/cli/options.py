@@ -4,15 +4,23 @@ from getpass import getpass
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
 
 from fabverify.model.errors import InputError, Origin
+
+
+def _not_empty(text: str) -> Path:
+    """An unset shell variable would otherwise mean this folder, whose programs would be run."""
+    if not text:
+        raise BadParameter("it is empty")
+    return Path(text)
+
 
 Inventory = Annotated[
     Path,
     Argument(
         metavar="INVENTORY",
-        readable=False,
+        parser=_not_empty,
         help="An Ansible inventory, or hosts: 'gpu[1-4]', a,b or a,",
     ),
 ]

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Exit, Option, echo
+from typer import Context, Exit, Option, echo
 
 from fabverify.cli import options as shared
 from fabverify.cli.history import Failing, FailOnOption, HistoryFile
@@ -16,6 +16,7 @@ from fabverify.runner.options import DEFAULT_FORKS, RunOptions
 
 
 def run(
+    context: Context,
     inventory: Inventory,
     playbook: Playbook = "acceptance",
     output: Output = None,
@@ -53,9 +54,11 @@ def run(
     verbose: Verbose = 0,
 ) -> None:
     """Verify a cluster. Exits 0 if it passed, 1 if it failed, 3 if that could not be told."""
+    source = context.get_parameter_source("playbook")
     options = RunOptions(
         inventory=inventory,
         playbook=playbook,
+        is_playbook_named=source is not None and source.name == "COMMANDLINE",
         output=output,
         junit=junit,
         retest=retest,

@@ -15,7 +15,7 @@ from fabverify.model.resources import PACKAGE
 # All of this machine that a simulated node can run.
 _UTILITIES = ("sh", "timeout", "cat", "date", "env", "head", "od", "readlink", "sleep", "wc")
 _FOR_APPLY = ("chmod", "chown", "cp", "ls", "mkdir", "mktemp", "mv", "rm", "sha256sum", "sync")
-_OPTIONAL_UTILITIES = ("bash", *_FOR_APPLY)
+_OPTIONAL_UTILITIES = ("bash", "tail", *_FOR_APPLY)
 _COLLECTIVES = ("all_reduce", "all_gather", "reduce_scatter", "alltoall")
 # The stand-in mpirun plays the whole job, and only needs to hear how each rank was started.
 _RANK = r"""if [ -n "$OMPI_COMM_WORLD_SIZE" ]; then

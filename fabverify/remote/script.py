@@ -30,7 +30,8 @@ watchdog=$!
 exec 3<&-
 step() {
   printf '\n@MARKER@ begin %s\n' "$1"
-  timeout -k @KILL_AFTER@ "$2" sh -c "$3" &
+  if [ $# = 3 ]; then timeout -k @KILL_AFTER@ "$2" sh -c "$3" &
+  else printf %s "$4" | timeout -k @KILL_AFTER@ "$2" sh -c "$3" & fi
   wait "$!"
   printf '\n@MARKER@ end %s\n' "$?"
   reap
@@ -56,8 +57,9 @@ root_step() {
   fi
   printf '\n@MARKER@ begin %s\n' "$1"
   if [ -n "$refusal" ]; then printf '%s\n@MARKER@ end @REFUSED@\n' "$refusal"; return; fi
-  printf '%s\n' "$password" | timeout -k @KILL_AFTER@ "$2" \
-    @COMMAND@ timeout -k @KILL_AFTER@ "$2" sh -c "exec </dev/null; $3" &
+  if [ $# = 3 ]; then set -- "$1" "$2" "exec </dev/null; $3" ''; fi
+  printf '%s\n%s' "$password" "$4" | timeout -k @KILL_AFTER@ "$2" \
+    @COMMAND@ timeout -k @KILL_AFTER@ "$2" sh -c "$3" &
   wait "$!"
   printf '\n@MARKER@ end %s\n' "$?"
   reap
@@ -72,6 +74,8 @@ class Step:
     deadline: float
     merge_stderr: bool = True
     as_root: bool = False
+    # In no process's arguments. Read it from the end: sudo may leave its password before it.
+    stdin: str | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -137,7 +141,6 @@ class Script:
 
 
 def _call(step: Step) -> str:
-    call = shlex.join(
-        ["root_step" if step.as_root else "step", step.name, f"{step.deadline:g}", step.command]
-    )
+    words = ["root_step" if step.as_root else "step", step.name, f"{step.deadline:g}", step.command]
+    call = shlex.join(words if step.stdin is None else [*words, step.stdin])
     return f"{call} 2>&1" if step.merge_stderr else call

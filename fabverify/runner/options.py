@@ -32,6 +32,7 @@ class RunOptions:
     accept_new_host_keys: bool = False
     become: bool = False
     become_password: str | None = field(default=None, repr=False)
+    is_playbook_named: bool = False  # even if it is the default one
 
 
 def folder_of_run(saved: Path) -> Path:

@@ -199,3 +199,9 @@ def test_our_own_lingering_ranks_are_waited_for(inventory, tmp_path):
         program.write_text(original)
 
     assert (run.code, run.report["coverage"]["benchmarked"]) == (0, 2), run.text
+
+
+def test_an_empty_argument_is_not_the_current_folder(tmp_path):
+    (tmp_path / "hosts").write_text("gpu001\n")
+    listed = fabverify("run", "", "--list-hosts", cwd=tmp_path)
+    assert (listed.code, "it is empty" in listed.text) == (2, True)
