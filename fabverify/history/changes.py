@@ -1,6 +1,6 @@
 """What differs on a node since it was last seen: versions, parts, cabling and error counters."""
 
-from collections import defaultdict
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -11,14 +11,16 @@ from fabverify.model.equipment import Counters, Detail, Kind, counters_of, detai
 from fabverify.model.record import RunRecord, seconds_of
 from fabverify.model.results import POSTFLIGHT, Finding, Result, result_of, skipped
 
+PARTS_CHECK = "history.parts"
 _CHECKS: Mapping[Kind, tuple[str, str]] = {
     "version": ("history.versions", "If nobody meant to change it, look for automatic updates."),
-    "serial": ("history.parts", "If no part was replaced, check which machine has this name."),
-    "cable": ("history.cabling", "If no cable was meant to move, put it back."),
+    "serial": (PARTS_CHECK, "If no part was replaced, check which machine has this name."),
+    "cable": ("history.cabling", "If this was no repair, check it against the cable plan."),
 }
 CHANGE_CHECKS = tuple(check for check, _ in _CHECKS.values())
 
 _COUNTERS = "history.counters"
+_ASIDE = re.compile(r" \([^()]*\)")
 _MEND = (
     "Unless maintenance explains it: for a NIC, clean and reseat its cable; "
     "for a GPU, run `dcgmi diag -r 3`."
@@ -60,32 +62,23 @@ def remember_readings(record: RunRecord, past: Past) -> None:
 
 
 def _sightings(record: RunRecord) -> Iterator[Sighting]:
-    evidence: dict[str, str | None] = {}
-    cables: defaultdict[str, dict[str | None, Detail]] = defaultdict(dict)
-    for result in (result for result in record.results if not result.cluster_wide):
-        host, item = result.hosts[0], result.item
-        evidence.setdefault(host, result.evidence)
-        if _says_where_it_is_cabled(result):
-            # What follows in brackets is how sure the check is.
-            where = result.message.partition(" (")[0]
-            cables[host][item] = Detail("cable", result.check, item, where)
-    for host, ports in record.cabled_to.items():
-        cables[host] = {nic: Detail("cable", "far end", nic, to) for nic, to in ports.items()}
+    evidence = {r.hosts[0]: r.evidence for r in reversed(record.results) if not r.cluster_wide}
     for host, facts in record.facts.items():
         details = [detail for detail in details_of(facts) if detail.kind in _CHECKS]
         yield Sighting(
             host,
             text_at(facts, "system", "boot_id"),
             counters_of(facts),
-            [*details, *cables[host].values()],
+            [*details, *_cables(record.cabled_to.get(host, {}))],
             evidence.get(host),
         )
 
 
-def _says_where_it_is_cabled(result: Result) -> bool:
-    """Not a count of the cables that match the plan, which follows the nodes in the run."""
-    is_count = result.expected_from == "inventory" and not result.item
-    return result.check.startswith("cabling.") and result.status == "pass" and not is_count
+def _cables(ports: Mapping[str, str]) -> Iterator[Detail]:
+    """Those that were seen, without the switch port's counters, which follow it in brackets."""
+    for nic, port in ports.items():
+        if "(by the plan)" not in port:
+            yield Detail("cable", "far end", nic, _ASIDE.sub("", port))
 
 
 def _key(detail: Detail) -> str:

@@ -4,25 +4,34 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 
-from fabverify.history.changes import CHANGE_CHECKS
+from fabverify.history.changes import CHANGE_CHECKS, PARTS_CHECK
 from fabverify.history.past import Past
 from fabverify.model.comparison import Comparison, EarlierFinding
 from fabverify.model.record import RUN_COMPLETE, RunRecord, completeness, seconds_of
 from fabverify.model.results import WORST_FIRST, Result
 
 _MUCH_LOWER = 0.9
+_MUCH_HIGHER = 2  # errors and latencies vary far more than bandwidths
+_KEPT_OUT = (
+    "Mend the known faults, run when the nodes are free, or allow for both in "
+    "fabverify_min_coverage."
+)
 
 
 def marked(record: RunRecord, past: Past) -> RunRecord:
     earlier = _earlier(record, past)
     problems = {result.id: result for result in record.problems if result.check != RUN_COMPLETE}
+    # With other parts, it is a repair that has failed, or another machine of the same name.
+    rebuilt = {result.hosts for result in problems.values() if result.check == PARTS_CHECK}
     ongoing = {
         key: earlier[key].since
-        for key, result in problems.items()
-        if key in earlier and not _is_news(result, earlier[key].result)
+        for key, now in problems.items()
+        if key in earlier and now.hosts not in rebuilt and not _is_news(now, earlier[key].result)
     }
     gone = [finding for key, finding in earlier.items() if key not in problems]
-    fixed = _fixed(gone, record.results)
+    # A run on a few nodes may agree with itself, and still differ from the rest.
+    has_peers = 2 * len(record.nodes) > len(past.visits)
+    fixed = _fixed([f for f in gone if has_peers or not _is_by_peers(f.result)], record.results)
     comparison = Comparison(
         previous=past.run_before(record.time),
         pinned=past.pinned,
@@ -36,8 +45,9 @@ def marked(record: RunRecord, past: Past) -> RunRecord:
 
 def remember_findings(record: RunRecord, past: Past) -> None:
     """`record` has been marked. A change happens once, and so is never open."""
-    for finding in record.history.fixed if record.history else ():
-        del past.findings[finding.id]
+    for finding in _closed(record):
+        if seconds_of(finding.last_seen) <= record.time:
+            del past.findings[finding.id]
     for result in record.problems:
         if result.check in (RUN_COMPLETE, *CHANGE_CHECKS):
             continue
@@ -54,6 +64,15 @@ def remember_findings(record: RunRecord, past: Past) -> None:
             past.findings[result.id] = first
 
 
+def _closed(record: RunRecord) -> list[EarlierFinding]:
+    """A group's test that passes without some of its hosts is not fixed, but it is news if it
+    fails again. Otherwise one retired node would keep it known for months."""
+    if record.history is None:
+        return []
+    passed = {r.id for r in record.results if r.cluster_wide and r.status == "pass"}
+    return [*record.history.fixed, *(f for f in record.history.not_rechecked if f.id in passed)]
+
+
 def _earlier(record: RunRecord, past: Past) -> dict[str, EarlierFinding]:
     return {k: f for k, f in past.findings.items() if seconds_of(f.since) <= record.time}
 
@@ -64,13 +83,36 @@ def _is_news(now: Result, then: Result) -> bool:
         return True
     if now.status != then.status:
         return WORST_FIRST.index(now.status) < WORST_FIRST.index(then.status)
-    has_fallen = (
-        now.low is not None
-        and now.value is not None
-        and now.value < _MUCH_LOWER * min(then.value or 0, now.low)
-    )
-    # Messages differ in their figures and partners; the remedy tells the kind of fault.
-    return has_fallen or now.remedy != then.remedy
+    return now.remedy != then.remedy or _is_further_out(now, then) or _says_more(now, then)
+
+
+def _is_further_out(now: Result, then: Result) -> bool:
+    if now.value is None:
+        return False
+    if now.low is not None and now.value < now.low:
+        before = now.low if then.value is None else min(then.value, now.low)
+        return now.value < before * (_MUCH_LOWER if before > 0 else _MUCH_HIGHER)
+    if now.high is not None and now.value > now.high:
+        return now.value > max(then.value or 0, now.high) * _MUCH_HIGHER
+    return False
+
+
+def _says_more(now: Result, then: Result) -> bool:
+    """Another Xid, counter or GPU, for which the remedy is the same.
+
+    Not for a benchmark, whose message names partners and quotes logs.
+    """
+
+    def words(result: Result) -> set[str]:
+        tokens = (token.strip("(),;:./") for token in result.message.split())
+        return {token.removesuffix("s") for token in tokens if token[:1].isalpha()}
+
+    is_of_a_check = now.status == "fail" and not now.test and not now.cluster_wide
+    return is_of_a_check and not words(now) <= words(then)
+
+
+def _is_by_peers(result: Result) -> bool:
+    return result.expected_from == "peers" or (result.undecided and not result.test)
 
 
 def _fixed(findings: Collection[EarlierFinding], results: Iterable[Result]) -> set[str]:
@@ -112,7 +154,8 @@ def _is_cleared(old: Result, of_host: Collection[Result]) -> bool:
     # either, and then a check of the same subject fails.
     subject = old.check.partition(".")[0]
     is_unwell = any(r.status in ("fail", "error") and r.check.startswith(subject) for r in of_host)
-    return not is_unwell and {result.status for result in again} == {"pass"}
+    statuses = {result.status for result in again if result.skip_reason != "not-applicable"}
+    return not is_unwell and statuses == {"pass"}
 
 
 def _with_completeness(record: RunRecord) -> RunRecord:
@@ -121,4 +164,8 @@ def _with_completeness(record: RunRecord) -> RunRecord:
         return record
     others = [result for result in record.results if result.check != RUN_COMPLETE]
     counted = [result for result in others if not record.since(result)]
-    return replace(record, results=(*others, completeness(counted, record.coverage, record.stop)))
+    complete = completeness(counted, record.coverage, record.stop)
+    is_short = record.coverage.benchmarked < record.coverage.required
+    if is_short and complete.status == "error" and len(counted) < len(others):
+        complete = replace(complete, remedy=_KEPT_OUT)
+    return replace(record, results=(*others, complete))

@@ -118,7 +118,7 @@ def _judge(trends: Sequence[_Trend], guilty: _Guilty) -> Iterator[Result]:
     """The trends of one test. What most of its nodes have lost is one finding."""
     own = [trend for trend in trends if not trend.sample.result.cluster_wide]
     hosts = tuple(dict.fromkeys(trend.sample.result.hosts[0] for trend in own))
-    sliding = [trend for trend in own if trend.is_sliding]
+    sliding = [trend for trend in own if trend.is_sliding and not _is_victim(trend.sample, guilty)]
     common = None
     if len(hosts) > 2:
         finding = Finding("pass", "most nodes keep their bandwidth")
@@ -145,18 +145,23 @@ def _has_one_partner(trend: _Trend) -> bool:
     return partner is not None and trend.last is not None and trend.last.partner == partner
 
 
+def _is_guilty(host: str | None, sample: Sample, guilty: _Guilty) -> bool:
+    return (host, None) in guilty or (host, sample.result.item) in guilty
+
+
+def _is_victim(sample: Sample, guilty: _Guilty) -> bool:
+    own = _is_guilty(sample.result.hosts[0], sample, guilty)
+    return not own and _is_guilty(sample.partner, sample, guilty)
+
+
 def _slide(trend: _Trend, guilty: _Guilty) -> Result:
     sample = trend.sample
-
-    def is_guilty(host: str | None) -> bool:
-        return (host, None) in guilty or (host, sample.result.item) in guilty
-
     if sample.is_shared:
         return replace(_result(sample, _finding(trend, "warn", _COMMON)), undecided=True)
     finding = _finding(trend, "warn", _OWN)
-    if is_guilty(sample.result.hosts[0]):
+    if _is_guilty(sample.result.hosts[0], sample, guilty):
         return _result(sample, finding)
-    if is_guilty(sample.partner):
+    if _is_victim(sample, guilty):
         return _undecided(sample, "its partner has slid")
     doubt = f"{finding.message}; with {sample.partner} both times, and either may be at fault"
     return replace(_result(sample, replace(finding, message=doubt)), undecided=True)

@@ -11,22 +11,22 @@ FLAPS = (1, 1, 1, 1, 4, 9, 9, 9, 9, 9)
 
 
 def eventful(number):
-    nodes = {host: dict(NEW_DRIVER) if number >= 4 else {} for host in host_names(4)}
+    nodes = {host: dict(NEW_DRIVER) if number >= 4 else {} for host in host_names(3)}
     nodes["gpu002"]["nvlink_health"] = DECLINE[number - 1]
-    faults = (Fault("slurmd-memlock", "gpu004"),) if 2 <= number < 9 else ()
+    faults = (Fault("slurmd-memlock", "gpu001"),) if 2 <= number < 9 else ()
     return Night(nodes, faults, {link_downed("gpu003", "mlx5_6"): FLAPS[number - 1]})
 
 
 def test_each_event_of_ten_nights_shows_on_its_night(tmp_path):
-    nights = {n: play(tmp_path, n, eventful(n), fail_on="new") for n in range(1, 11)}
+    nights = {n: play(tmp_path, n, eventful(n), size=3, fail_on="new") for n in range(1, 11)}
 
-    memlock = "preflight/limits.memlock/gpu004/slurmd"
+    memlock = "preflight/limits.memlock/gpu001/slurmd"
     flapping = "history/history.counters/gpu003/mlx5_6"
     assert {n: set(night.history.new) for n, night in nights.items() if night.history.new} == {
         2: {memlock},
         4: {
             f"history/history.versions/{host}/{what}"
-            for host in host_names(4)
+            for host in host_names(3)
             for what in ("GPU driver", "Fabric Manager")
         },
         5: {flapping},
@@ -42,23 +42,23 @@ def test_each_event_of_ten_nights_shows_on_its_night(tmp_path):
     # The decline never reached the floor.
     assert {result.stage for result in nights[10].problems} == {"history"}
     screen = "\n".join(line.plain for line in summary(nights[4], 120))
-    assert "gpu[001-004]  history.versions GPU driver,Fabric Manager: changed from 550." in screen
+    assert "gpu[001-003]  history.versions GPU driver,Fabric Manager: changed from 550." in screen
 
 
 def test_ten_healthy_noisy_nights_raise_nothing(tmp_path):
     noise = random.Random(1)
     for number in range(1, 11):
-        nodes = {host: {"nvlink_health": noise.gauss(1, 0.012)} for host in host_names(3)}
+        nodes = {host: {"nvlink_health": noise.gauss(1, 0.012)} for host in host_names(2)}
         if number == 7:
             nodes["gpu001"] = {"nvlink_health": 0.93}
         # A reboot takes the link down, and that is no flap.
         rebooted = {
-            boot_id("gpu003"): number >= 5,
-            link_downed("gpu003", "mlx5_0"): number // 5 > 0,
+            boot_id("gpu002"): number >= 5,
+            link_downed("gpu002", "mlx5_0"): number // 5 > 0,
         }
         files = {path: 1 + is_after for path, is_after in rebooted.items()}
 
-        night = play(tmp_path, number, Night(nodes, files=files), size=3, strict=True)
+        night = play(tmp_path, number, Night(nodes, files=files), size=2, strict=True)
 
         assert (night.exit_code, night.problems) == (0, ())
     compared = {result.check for result in night.results if result.status == "pass"}

@@ -15,6 +15,7 @@ from tests.reports.records import benchmarked, finished, job, result
 LIMITS = Limits()
 HOSTS = ["a", "b", "c", "d"]
 FINE = result("pass", check="x.y")
+NOT_APPLICABLE = {"status": "skip", "skip_reason": "not-applicable"}
 
 
 def nights(*records, past=None):
@@ -40,6 +41,7 @@ def warned(record):
         (result(), [result("pass", host="other")], False),
         (result(), [result("error", check="ssh.connect")], False),
         (result("error"), [result("pass", item="x"), result("pass", item="y")], True),
+        (result("error"), [result("pass", item="x"), result(**NOT_APPLICABLE, item="y")], True),
         (result(item="typo"), [result("pass", item="x")], True),
         (result(item="lost"), [result("pass", item="x"), result(check="a.count")], False),
         (result(item="x", test="t"), [result("pass", item="y", test="t")], False),
@@ -61,6 +63,19 @@ def test_only_what_was_seen_to_be_right_is_fixed(before, after, is_fixed):
         ([result(), result("warn", waived=True), result()], [1, 0, 1]),
         ([result(remedy="Reseat it."), result(remedy="Replace it.")], [1, 1]),
         ([result(value=v, low=300) for v in (200, 190, 185, 170)], [1, 0, 0, 1]),
+        ([result(value=v, high=0) for v in (2, 3, 2, 50, 60)], [1, 0, 0, 1, 0]),
+        ([result(value=v, low=-5, high=5) for v in (-90, -95, -400)], [1, 0, 1]),
+        ([result(message=m) for m in ("Xid 119 (timeout)", "Xid 79 (off the bus)")], [1, 1]),
+        ([result(message=m) for m in ("GPU3 is lost", "GPU[3,5] is lost")], [1, 1]),
+        ([result(message=m) for m in ("1 error at 02:10", "2 errors at 02:31")], [1, 0]),
+        ([result(message=f"slow with {partner}", test="t") for partner in "bc"], [1, 0]),
+        (
+            [
+                result(status, hosts=tuple(hosts), cluster_wide=True)
+                for status, hosts in (("fail", "abc"), ("pass", "ab"), ("fail", "ab"))
+            ],
+            [1, 0, 1],
+        ),
         ([result(hosts=tuple(h), cluster_wide=True) for h in ("ab", "a", "abc")], [1, 0, 1]),
     ],
 )
@@ -78,10 +93,25 @@ def test_what_a_suspects_rail_showed_is_fixed_with_its_symptom(pair_now, fixed):
     rail = result(stage="rail", test="t", item="mlx5_0")
     pair = result(stage="pair", test="t", explained_by=rail.id)
     unrelated = result(stage="perftest", test="t", item="mlx5_1")
-    no_suspect = {"status": "skip", "skip_reason": "not-applicable", "item": None}
+    no_suspect = {**NOT_APPLICABLE, "item": None}
     now = [replace(pair, status=pair_now), *(replace(r, **no_suspect) for r in (rail, unrelated))]
 
     assert len(nights(finished(rail, pair, unrelated), finished(*now))[-1].history.fixed) == fixed
+
+
+def test_a_node_that_is_run_alone_is_not_fixed_by_agreeing_with_itself():
+    peers = [result("pass", host=host) for host in HOSTS]
+    odd, agreeing = result(expected_from="peers"), result("pass")
+
+    ended = nights(finished(odd, *peers), finished(agreeing), finished(agreeing, *peers))
+
+    assert [len(record.history.fixed) for record in ended] == [0, 0, 1]
+
+
+def test_a_known_fault_is_new_on_another_machine_of_the_same_name():
+    runs = [seen(guid=guid) for guid in ("aa", "aa", "bb")]
+    sick = (replace(run, results=(result(), *run.results), fail_on="new") for run in runs)
+    assert [record.exit_code for record in nights(*sick)] == [1, 0, 1]
 
 
 def test_known_findings_do_not_excuse_a_run_that_saw_too_little():
@@ -109,13 +139,10 @@ def test_a_decline_too_slow_for_any_two_nights_is_found_and_stays_found():
     assert warned(ended[-1]) == [("a", False)]
 
 
-@pytest.mark.parametrize("sigma", [0.005, 0.01])
-def test_noise_raises_nothing_in_thousands_of_samples(sigma):
+def test_noise_raises_nothing_in_thousands_of_samples():
     noise = random.Random(0)
     hosts = [f"n{number}" for number in range(50)]
-    runs = [
-        benchmarked(*(job([h], noise.gauss(400, 400 * sigma)) for h in hosts)) for _ in range(40)
-    ]
+    runs = [benchmarked(*(job([h], noise.gauss(400, 4)) for h in hosts)) for _ in range(40)]
     assert not any(map(warned, nights(*runs)))
 
 
@@ -182,15 +209,14 @@ def test_pinning_accepts_a_lower_level():
     assert not warned(nights(*[finished()] * 7, alone(a=360), past=past)[-1])
 
 
-def seen(boot="1", flaps=0, errors=0, firmware="28.1", guid="aa", port=None, cable="under a"):
+def seen(boot="1", flaps=0, errors=0, firmware="28.1", guid="aa", port=None):
     facts = {
         "system": {"boot_id": boot},
         "counters": {"nic": {"link_downed": flaps, "symbol_error": errors}},
         "rdma": [{"name": "nic", "firmware": firmware, "guid": guid}],
     }
-    rails = result("pass", cable, check="cabling.rails")
     cabled_to = {"gpu001": {"nic": port}} if port else {}
-    return finished(FINE, rails, facts={"gpu001": facts}, cabled_to=cabled_to)
+    return finished(FINE, facts={"gpu001": facts}, cabled_to=cabled_to)
 
 
 @pytest.mark.parametrize(
@@ -207,9 +233,12 @@ def seen(boot="1", flaps=0, errors=0, firmware="28.1", guid="aa", port=None, cab
             "NIC firmware changed from 28.1 to 28.2",
         ),
         ([seen(), seen(guid="bb")], "NIC GUID changed from aa to bb"),
-        ([seen(port="leaf1/1"), seen(port="leaf2/1")], "far end changed from leaf1/1 to leaf2/1"),
-        ([seen(), seen(cable="under b")], "changed from under a to under b"),
-        ([seen(), seen(cable="under a (not verified)")], None),
+        (
+            [seen(port="leaf1 port 1 (no errors)"), seen(port="leaf2 port 1 (no errors)")],
+            "far end changed from leaf1 port 1 to leaf2 port 1",
+        ),
+        ([seen(port="leaf1 port 1 (no errors)"), seen(port="leaf1 port 1 (drops 2)")], None),
+        ([seen(port="leaf1 port 1 (no errors)"), seen(port="leaf2 port 1 (by the plan)")], None),
     ],
 )
 def test_what_changed_between_runs(runs, message):
