@@ -2,8 +2,8 @@
 
 import re
 import shlex
-from collections import defaultdict
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 
 from fabverify.model.hostlist import fold
 from fabverify.model.record import RunRecord
@@ -21,36 +21,56 @@ def drain_script(record: RunRecord) -> Iterator[str]:
     yield "#!/bin/sh\n"
     yield _comment(f"{label}, run of {record.started}. Read this, then run it as a Slurm admin.")
     yield "# Running jobs are left to finish. To undo: scontrol update NodeName=NODE State=RESUME\n"
-    spread: defaultdict[str, set[str]] = defaultdict(set)
-    for culprit in record.culprits:
-        spread[_kind(culprit)].update(culprit.hosts)
+    widespread = _widespread(record)
     causes: defaultdict[str, list[str]] = defaultdict(list)
     spared: defaultdict[str, list[str]] = defaultdict(list)
     for culprit in record.culprits:
-        if why := _why_spared(culprit, len(spread[_kind(culprit)]), record):
+        if why := _why_spared(culprit, record) or widespread.get(culprit):
             spared[why] += culprit.hosts or filter(None, [culprit.item])
         else:
             item = culprit.item if culprit.item and culprit.item not in culprit.cause else ""
-            causes[_slurm_name(culprit, record)].append(f"{item} {culprit.cause}".strip())
+            causes[culprit.hosts[0]].append(f"{item} {culprit.cause}".strip())
     for why, names in spared.items():
         yield _comment(f"Not drained ({why}): {fold(names)}")
     if not causes:
         yield "# There is nothing to drain.\n"
         return
     yield "\nstatus=0\n"
-    for node, own in sorted(causes.items()):
-        yield _command(node, f"{label} {day(record.started)}: {'; '.join(dict.fromkeys(own))}")
+    short_names = Counter(map(_short, {*record.nodes, *causes}))
+    for host, own in sorted(causes.items()):
+        reason = f"{label} {day(record.started)}: {'; '.join(dict.fromkeys(own))}"
+        yield _command(_slurm_names(host, record, short_names), reason)
     yield 'exit "$status"\n'
 
 
-def _why_spared(culprit: Culprit, alike: int, record: RunRecord) -> str | None:
-    if not culprit.confirmed or culprit.kind not in ("node", "nic") or len(culprit.hosts) != 1:
+def _why_spared(culprit: Culprit, record: RunRecord) -> str | None:
+    if not _is_of_a_node(culprit) or not culprit.confirmed:
         return blame(culprit)
-    if alike > max(2, record.coverage.nodes / 2):
-        return "most nodes have the same fault, which points to a shared cause"
-    if not _ONE_NODE.fullmatch(_slurm_name(culprit, record)):
+    if not _ONE_NODE.fullmatch(record.slurm_names.get(culprit.hosts[0], culprit.hosts[0])):
         return "not the name of one Slurm node"
     return None
+
+
+def _is_of_a_node(culprit: Culprit) -> bool:
+    return culprit.kind in ("node", "nic") and len(culprit.hosts) == 1
+
+
+def _widespread(record: RunRecord) -> dict[Culprit, str]:
+    """Why not to drain for a fault that most nodes have, in the run or on one leaf switch."""
+    under = Counter(record.leaves.values())
+    alike: defaultdict[tuple[str, str | None, str | None], list[Culprit]] = defaultdict(list)
+    for culprit in filter(_is_of_a_node, record.culprits):
+        alike[_kind(culprit), None, None].append(culprit)
+        if culprit.kind == "nic" and (leaves := record.leaves.get(culprit.hosts[0])):
+            alike[_kind(culprit), leaves, culprit.item].append(culprit)
+    reasons: dict[Culprit, str] = {}
+    for (_, leaves, nic), culprits in alike.items():
+        nodes = under[leaves] if leaves else record.coverage.nodes
+        if len({culprit.hosts for culprit in culprits}) > max(2, nodes / 2):
+            where = f" on the leaf of their {nic}" if leaves else ""
+            why = f"most nodes{where} have the same fault, which points to a shared cause"
+            reasons |= dict.fromkeys(culprits, why)
+    return reasons
 
 
 def _kind(culprit: Culprit) -> str:
@@ -58,16 +78,21 @@ def _kind(culprit: Culprit) -> str:
     return re.sub(r"[\d.]+", "", culprit.remedy or culprit.cause)
 
 
-def _slurm_name(culprit: Culprit, record: RunRecord) -> str:
-    return record.slurm_names.get(culprit.hosts[0], culprit.hosts[0])
+def _short(host: str) -> str:
+    return host.partition(".")[0]
 
 
-def _command(node: str, reason: str) -> str:
+def _slurm_names(host: str, record: RunRecord, short_names: Counter[str]) -> list[str]:
+    """Slurm mostly knows a node by its short name, unless that could be another node's."""
+    if host in record.slurm_names:
+        return [record.slurm_names[host]]
+    short = _short(host)
+    return [host] if short == host or short.isdigit() or short_names[short] > 1 else [short, host]
+
+
+def _command(names: Iterable[str], reason: str) -> str:
     # scontrol takes double quotes off the ends of a reason.
     quoted = shlex.quote(excerpt(reason, _MAX_REASON).replace('"', "'"))
-    # Slurm mostly knows a node by its short name, and sometimes by its full one.
-    short = node.partition(".")[0]
-    names = dict.fromkeys([node] if short.isdigit() else [short, node])
     tries = (f"scontrol update NodeName={name} State=DRAIN Reason={quoted}" for name in names)
     return " ||\n  ".join(tries) + " || status=1\n"
 

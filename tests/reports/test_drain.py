@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 import subprocess
 
@@ -8,7 +9,7 @@ from fabverify.model.record import Coverage
 from fabverify.model.results import Culprit
 from fabverify.reports.drain import drain_script
 from tests.lab.conftest import unavailable
-from tests.reports.records import record
+from tests.reports.records import record, result
 
 AWKWARD = 'it said "it\'s $(touch said) `down`"\nState=DOWN; #'
 CULPRITS = (
@@ -49,9 +50,9 @@ sinfo --noheader --Node --states=drain --format='%N %E'
 """
 
 
-def script(culprits, nodes=8):
-    run = record(culprits=tuple(culprits), coverage=Coverage(nodes), slurm_names={"alias": "gpu9"})
-    return "".join(drain_script(run))
+def script(culprits, *results, nodes=8, **fields):
+    fields |= {"coverage": Coverage(nodes), "slurm_names": {"alias": "gpu9"}}
+    return "".join(drain_script(record(*results, culprits=tuple(culprits), **fields)))
 
 
 @pytest.mark.lab
@@ -84,3 +85,21 @@ def test_a_fault_that_most_nodes_have_drains_none():
 
     assert "State=DRAIN" not in script(culprits, nodes=8)
     assert script(culprits, nodes=10).count("State=DRAIN") == 5
+
+
+def test_the_nodes_on_a_dead_leaf_are_not_drained():
+    leaves = {f"gpu{n}": f"leaf{n // 4}" for n in range(16)}
+    ports = [(0, "x"), (1, "x"), (2, "x"), (3, "y"), (4, "x")]
+    culprits = [Culprit("nic", (f"gpu{n}",), nic, True, "port is DOWN") for n, nic in ports]
+
+    drained = re.findall(r"NodeName=(\w+) State=DRAIN", script(culprits, nodes=16, leaves=leaves))
+
+    assert drained == ["gpu3", "gpu4"]
+
+
+def test_a_short_name_that_another_node_shares_is_not_tried():
+    culprit = Culprit("node", ("gpu1.east",), None, True, "wrong")
+
+    drained = re.findall(r"NodeName=(\S+) State=DRAIN", script([culprit], result(host="gpu1.west")))
+
+    assert drained == ["gpu1.east"]
