@@ -1,12 +1,14 @@
 // Plays the Jenkinsfile in plain Groovy, with a stand-in for each step: jenkins.groovy FILE CODE...
-// The shell step is real. Each line printed is one build: its result, then what it published.
+// The shell step is real, and the code `late` is a timeout. Each line printed is one build: its
+// result, then what it published.
+def pipeline = new GroovyShell().parse(new File(args[0]))
 args.drop(1).each { code ->
     def result = 'SUCCESS', published = [], variables = [JOB_NAME: 'gpu/nightly', CODE: code]
     def steps = new Binding()
-    ['pipeline', 'agent', 'triggers', 'options', 'stages', 'steps', 'script', 'post', 'always'].each {
-        steps[it] = { Closure body -> body() }
+    ['pipeline', 'triggers', 'options', 'stages', 'stage', 'script', 'post', 'always', 'cleanup', 'dir'].each {
+        steps[it] = { Object[] given -> given.last()() }
     }
-    ['label', 'cron', 'disableConcurrentBuilds', 'buildDiscarder', 'logRotator', 'timeout', 'deleteDir'].each {
+    ['agent', 'cron', 'disableConcurrentBuilds', 'buildDiscarder', 'logRotator', 'deleteDir'].each {
         steps[it] = { Object[] ignored -> }
     }
     steps.environment = { body ->
@@ -14,10 +16,14 @@ args.drop(1).each { code ->
         body.resolveStrategy = Closure.DELEGATE_ONLY
         body()
     }
-    steps.stage = { name, body ->
-        try { body() } catch (InterruptedException ignored) { result = 'FAILURE' }
+    steps.none = null
+    steps.steps = { body ->
+        try { body() } catch (InterruptedException stop) { result = stop.message }
     }
-    steps.dir = { name, body -> body() }
+    steps.timeout = { limit, body = null ->
+        if (body && code == 'late') throw new InterruptedException('ABORTED')
+        body?.call()
+    }
     steps.sshUserPrivateKey = { [(it.keyFileVariable): 'the key', (it.usernameVariable): 'ops'] }
     steps.withCredentials = { bindings, body ->
         bindings.each { variables.putAll(it) }
@@ -28,10 +34,11 @@ args.drop(1).each { code ->
         shell.environment().putAll(variables)
         shell.start().waitFor()
     }
-    steps.error = { throw new InterruptedException(it) }
+    steps.error = { throw new InterruptedException('FAILURE') }
     steps.unstable = { result = 'UNSTABLE' }
     steps.archiveArtifacts = { published << it.artifacts }
     steps.junit = { published << it.testResults }
-    new GroovyShell(steps).evaluate(new File(args[0]))
+    pipeline.binding = steps
+    pipeline.run()
     println([result, *published].join(' '))
 }
