@@ -5,13 +5,16 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option, echo
 
+from fabverify.model.record import RUN_COMPLETE
+
 
 def diff(
     a: Annotated[Path, Argument(metavar="A", readable=False, help="The earlier run's folder.")],
     b: Annotated[Path, Argument(metavar="B", readable=False, help="The later run's folder.")],
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
     exit_code: Annotated[
-        bool, Option("--exit-code", help="Exit 1 if B has a failure or an error that A has not.")
+        bool,
+        Option("--exit-code", help="Exit 1 if B has a new failure or error, or is incomplete."),
     ] = False,
 ) -> None:
     """Compare two saved runs: findings, versions, parts, cabling, counters and bandwidth."""
@@ -27,5 +30,7 @@ def diff(
     else:
         screen = Screen()
         screen.show(difference_text(before, after, found, screen.width))
-    if exit_code and (after.stop or any(result.status != "warn" for result in found.new)):
+    # A run that stopped, or saw too little, does not show that nothing is new.
+    is_partial = any(result.check == RUN_COMPLETE for result in after.problems)
+    if exit_code and (is_partial or any(result.status != "warn" for result in found.new)):
         raise Exit(1)

@@ -155,7 +155,8 @@ def _with_culprits(entries: Sequence[Entry], culprits: Iterable[Culprit]) -> lis
     failures: defaultdict[str | None, list[tuple[int, Result]]] = defaultdict(list)
     for index, entry in enumerate(entries):
         for result in entry.results if entry.status == "fail" else ():
-            for host in (None, *result.hosts):
+            # What is found at a node's NIC can be the fault of the switch at the other end.
+            for host in {None, *result.hosts, *(result.far_end or "").split()[:1]}:
                 failures[host].append((index, result))
     quoting: defaultdict[int, list[Culprit]] = defaultdict(list)
     others = []
@@ -172,7 +173,7 @@ def _with_culprits(entries: Sequence[Entry], culprits: Iterable[Culprit]) -> lis
 
 def _is_quoted(result: Result, culprit: Culprit) -> bool:
     is_its_item = culprit.kind != "nic" or result.item in (None, culprit.item)
-    return is_its_item and result.message in culprit.cause
+    return is_its_item and bool(result.message) and result.message in culprit.cause
 
 
 def _blamed(entry: Entry, culprits: Sequence[Culprit]) -> Entry:

@@ -14,8 +14,8 @@ from fabverify.model.results import Result, Status
 from fabverify.model.text import counted, printable
 from fabverify.reports.wording import day, figures
 
-# Jenkins keeps every case of a build in memory.
-MOST_CASES = 25_000
+# About 700 nodes. Jenkins has no limit, but it holds every case of a build in memory.
+MOST_CASES = 200_000
 
 
 def junit(record: RunRecord) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """Reads a saved run back into the record that wrote it."""
 
 import json
+import math
 import sys
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 from fabverify.model.errors import InputError, Origin
 from fabverify.model.record import RunRecord, seconds_of
 from fabverify.model.results import Result
-from fabverify.model.text import printable
+from fabverify.model.text import excerpt, printable
 from fabverify.model.units import GIB, format_size
 from fabverify.reports.json_report import SCHEMA
 
@@ -60,7 +61,9 @@ def _compact(entry: dict[str, Any]) -> object:
     """Results become records as they are read: 800,000 of them would not fit as dictionaries."""
     for key, value in entry.items():
         if isinstance(value, str):
-            entry[key] = sys.intern(value if value.isprintable() else printable(value))
+            entry[key] = _text(value)
+        elif isinstance(value, list):
+            entry[key] = [_text(each) if isinstance(each, str) else each for each in value]
     if "check" in entry and "status" in entry:
         try:
             return _RESULT.validate_python(entry)
@@ -69,16 +72,25 @@ def _compact(entry: dict[str, Any]) -> object:
     return entry
 
 
+def _text(text: str) -> str:
+    return sys.intern(printable(text))
+
+
 def _flaw(record: RunRecord) -> str | None:
     """What the types alone allow, and no run would write."""
-    try:
-        seconds_of(record.started)
-    except (ValueError, OverflowError):
-        return f"started: {record.started!r} is not a date and time"
+    for name, time in (("started", record.started), ("retest_of", record.retest_of)):
+        try:
+            if time is not None:
+                seconds_of(time)
+        except (ValueError, OverflowError):
+            return f"{name}: {excerpt(time or '')!r} is not a date and time"
     for index, result in enumerate(record.results):
         if not result.hosts and not result.cluster_wide:
             return f"results.{index}.hosts: it is empty"
     for index, job in enumerate(record.measurements):
         if not job.hosts or not all(row.placements for row in job.rows):
             return f"measurements.{index}: it has no hosts, or a row with no figures"
+        bands = (edge for each in job.expected for edge in (each.low, each.typical, each.high))
+        if not all(math.isfinite(each or 0) for each in (*bands, *(r.busbw for r in job.rows))):
+            return f"measurements.{index}: it has a bandwidth that is not a number"
     return None

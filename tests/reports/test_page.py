@@ -49,7 +49,7 @@ def pages(tmp_path_factory):
     if not CHROMIUM:
         unavailable("chromium is not installed")
     folder = tmp_path_factory.mktemp("pages")
-    records = {"healthy": large(4), "faulty": large(128, items=1), "hostile": hostile()}
+    records = {"healthy": large(4), "faulty": large(32, checks=20, items=1), "hostile": hostile()}
     for name, run in records.items():
         (folder / f"{name}.html").write_text("".join(html(run)), "utf-8")
     sources = [f"{name}.html{policy}" for name in records for policy in ("", "?jenkins")]
@@ -81,7 +81,7 @@ def test_in_a_browser_the_page_reads_the_same_with_and_without_jenkinss_policy(p
         "Nodes and rails",
         "Cabling",
     ]
-    assert "all_reduce at 8 GiB, 8 to 1024 ranks, algorithm by NCCL" in faulty["text"]
+    assert "all_reduce at 8 GiB, 8 to 256 ranks, algorithm by NCCL" in faulty["text"]
 
 
 @pytest.mark.parametrize("path", ["javascript:alert(1)", "//example.org/x", "evidence/../../x"])
@@ -139,3 +139,9 @@ def test_the_heat_map_of_a_large_cluster_keeps_its_worst_nodes():
     (drawn,) = heat_maps(replace(run, results=(*run.results, down)))
     assert dict(drawn.rows)["n77"][1].result == down
     assert next(heat_maps(record(link))).title == "Link rate"
+
+
+def test_a_perftest_heat_map_gives_the_size_of_its_messages():
+    said = "390 Gb/s at 1 MiB from GPU memory, expected at least 340"
+    rail = result("pass", said, check="perftest.bandwidth", test="write", item="r0", value=390)
+    assert next(heat_maps(record(rail))).caption.endswith("at 1 MiB from GPU memory")

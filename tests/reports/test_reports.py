@@ -155,6 +155,15 @@ def test_both_ends_of_a_slow_link_are_one_culprit():
     assert lines[3:] == ["Culprits", "FAIL  a,b  a.b (across) at the uplinks: slow in a"]
 
 
+def test_a_switch_that_is_at_fault_is_told_once_with_what_was_found_at_the_node():
+    found = result(message="leaf1 e1 has PFC off", item="mlx5_0", far_end="leaf1 e1")
+    culprit = Culprit("switch", ("leaf1",), "e1", True, found.message)
+
+    lines = screen(found, culprits=(culprit,))
+
+    assert lines[3:] == ["Culprits", "FAIL  gpu001  a.b mlx5_0: leaf1 e1 has PFC off"]
+
+
 def test_what_is_new_comes_first_even_when_its_cause_is_known():
     known, mended = result(remedy="Told before."), result(host="z")
     effect = result(message="slow", check="c.d", explained_by=known.id)

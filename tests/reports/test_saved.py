@@ -12,10 +12,11 @@ from fabverify.cli import app
 from fabverify.history import store
 from fabverify.history.marks import marked
 from fabverify.model.errors import InputError
+from fabverify.model.record import Coverage
 from fabverify.reports.json_report import json_report
 from fabverify.reports.saved import read_saved_run
 from fabverify.reports.schema import json_schema
-from tests.reports.records import finished, large, result
+from tests.reports.records import benchmarked, finished, job, large, result
 from tests.support import DATA, REPOSITORY
 
 VERSIONS = sorted((DATA / "saved").iterdir())
@@ -100,6 +101,13 @@ def test_a_damaged_run_is_refused_with_its_cause(damage, cause, tmp_path):
         read_saved_run(file)
 
 
+def test_a_bandwidth_that_cannot_be_drawn_is_refused(tmp_path):
+    file = save(benchmarked(job("a", 400)), tmp_path / "run.json")
+    file.write_text(file.read_text().replace('"busbw": 400.0', '"busbw": NaN'))
+    with pytest.raises(InputError, match="not a number"):
+        read_saved_run(file)
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_run_that_an_editor_has_saved_reads_the_same(encoding, tmp_path):
     document = {**json.loads((SAVED / "report.json").read_text()), "of_a_later_version": 1}
@@ -132,6 +140,16 @@ def test_diff_tells_what_is_new_changed_and_slower(tmp_path):
     assert (
         json.loads(command("diff", SAVED, a, "--json").output)["fixed"][0]["id"] == b.problems[0].id
     )
+
+
+def test_a_run_that_saw_too_little_does_not_pass_a_diff(tmp_path):
+    a = save(finished(result("pass")), tmp_path / "a.json")
+    b = save(finished(result("pass", host="\x1b[2Jb"), coverage=Coverage(2, 1, 2)), tmp_path / "b")
+
+    told = command("diff", a, b, "--exit-code")
+
+    assert told.exit_code == 1
+    assert read_saved_run(b).nodes == ("b",)
 
 
 def test_saved_runs_rebuild_a_history_and_real_ones_stay_apart_from_simulated(tmp_path):

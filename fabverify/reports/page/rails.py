@@ -1,5 +1,6 @@
 """The node-by-rail heat maps: one for each test of single NICs, or else their link rates."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -16,6 +17,7 @@ MAX_RAILS = 32
 SHADES = (0.02, 0.05, 0.15, 0.3)
 
 _LINK = "rdma.link"
+_SIZE_AND_MEMORY = re.compile(r" (at .+? from \w+ memory)")
 _TITLES = {
     "nccl.bandwidth": "Bus bandwidth under NCCL",
     "perftest.bandwidth": "Bandwidth under perftest",
@@ -50,7 +52,7 @@ def heat_maps(record: RunRecord) -> Iterator[HeatMap]:
     measured = {key: each for key, each in valued.items() if key[0] != _LINK}
     jobs = {(job.stage, job.test): job for job in record.measurements if job.rows}
     for (check, stage, test), results in (measured or valued).items():
-        caption = _caption(test, jobs.get((stage, test or "")))
+        caption = _caption(results, jobs.get((stage, test or "")))
         yield _heat_map(_TITLES[check], caption, _with_gaps_explained(results, record.problems))
 
 
@@ -58,11 +60,15 @@ def _is_of_a_nic(result: Result) -> bool:
     return bool(result.item) and not result.cluster_wide
 
 
-def _caption(test: str | None, job: Measurement | None) -> str:
-    if test is None:
+def _caption(results: Sequence[Result], job: Measurement | None) -> str:
+    if results[0].check == _LINK:
         return "As each port reports it, since no rail was tested"
+    if results[0].check == "perftest.latency":
+        return "RDMA write of 2 B between two NICs, from host memory"  # ib_write_lat's default
     if job is None:
-        return f"RDMA {test} between two NICs, with the sizes that the evidence gives"
+        said = (_SIZE_AND_MEMORY.search(result.message) for result in results)
+        loads = " or ".join(dict.fromkeys(match[1] for match in said if match))
+        return f"RDMA write between two NICs {loads}".strip()
     size = format_size(max(row.size for row in job.rows))
     return f"{job.collective} at {size}, {job.ranks} ranks, {job.algorithm or 'algorithm by NCCL'}"
 
