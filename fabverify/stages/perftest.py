@@ -13,6 +13,7 @@ from fabverify.facts.perftest import Build, bandwidth_in, latency_in
 from fabverify.facts.probe import known
 from fabverify.model.results import ExpectedFrom, Finding, Status
 from fabverify.model.text import excerpt
+from fabverify.model.units import format_size
 from fabverify.playbook.modules import Perftest
 from fabverify.remote.script import Reply, Script, Step
 from fabverify.remote.transcript import Transcript
@@ -140,7 +141,8 @@ class RailTest:
         rates = [end.node.expected.nic_gbps for end in (self.server, self.client)]
         line = min(rate.value if rate else 0 for rate in rates)
         line = line if self.from_gpu else min(line, _MOST_GBPS_FROM_HOST)
-        message = f"{gbps:.4g} Gb/s from {'GPU' if self.from_gpu else 'host'} memory"
+        size, memory = format_size(self.benchmark.size), "GPU" if self.from_gpu else "host"
+        message = f"{gbps:.4g} Gb/s at {size} from {memory} memory"
         if not (low := self.benchmark.min_gbps or _LEAST_SHARE * line):
             return Finding("error", f"{message}, not judged", "Set fabverify_rdma_rate_gbps.")
         source: ExpectedFrom = "playbook" if self.benchmark.min_gbps else "model"
