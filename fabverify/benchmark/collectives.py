@@ -14,17 +14,13 @@ from fabverify.benchmark.libraries import FLOAT, SUM
 WORD = 4  # bytes in a float
 _STRIPES = 16
 _ROOT = 0
+_EXACT_UP_TO = 1 << 24  # a float holds every whole number up to here
 
 
 class Stretch(NamedTuple):
     start: int  # in floats, as is the length
     length: int
     value: int
-
-
-def _value(rank: int, stretch: int, turn: int) -> int:
-    """Small enough that a float holds the sum over 65,536 ranks exactly, in any order."""
-    return 1 + (31 * rank + 7 * stretch + 13 * turn) % 251
 
 
 class Collective:
@@ -60,10 +56,15 @@ class Collective:
     def received(self, turn: int) -> Iterator[Stretch]:
         raise NotImplementedError
 
+    def _value(self, rank: int, stretch: int, turn: int) -> int:
+        """It uses as many bits as leave the sum over all ranks exact, so that a stuck one shows."""
+        scattered = 2654435761 * rank + 2246822519 * stretch + 3266489917 * turn
+        return 1 + scattered % (_EXACT_UP_TO // self.ranks)
+
     def _striped(self, senders: list[int] | range, turn: int) -> Iterator[Stretch]:
         for stripe in range(_STRIPES):
             start, end = (self.count * edge // _STRIPES for edge in (stripe, stripe + 1))
-            yield Stretch(start, end - start, sum(_value(r, stripe, turn) for r in senders))
+            yield Stretch(start, end - start, sum(self._value(r, stripe, turn) for r in senders))
 
 
 class AllReduce(Collective):
@@ -128,7 +129,7 @@ class _Divided(Collective):
         return (self.ranks - 1) / self.ranks
 
     def sent(self, turn: int) -> Iterator[Stretch]:
-        return self._blocks(_value(self.rank, peer, turn) for peer in range(self.ranks))
+        return self._blocks(self._value(self.rank, peer, turn) for peer in range(self.ranks))
 
     def _block(self, buffer: int, rank: int) -> int:
         return buffer + rank * self.count * WORD
@@ -145,10 +146,10 @@ class AllGather(_Divided):
         return [("ncclAllGather", source, target, self.count, FLOAT)]
 
     def sent(self, turn: int) -> Iterator[Stretch]:
-        yield Stretch(0, self.count, _value(self.rank, 0, turn))
+        yield Stretch(0, self.count, self._value(self.rank, 0, turn))
 
     def received(self, turn: int) -> Iterator[Stretch]:
-        return self._blocks(_value(peer, 0, turn) for peer in range(self.ranks))
+        return self._blocks(self._value(peer, 0, turn) for peer in range(self.ranks))
 
 
 class ReduceScatter(_Divided):
@@ -161,7 +162,8 @@ class ReduceScatter(_Divided):
         return [("ncclReduceScatter", source, target, self.count, FLOAT, SUM)]
 
     def received(self, turn: int) -> Iterator[Stretch]:
-        yield Stretch(0, self.count, sum(_value(r, self.rank, turn) for r in range(self.ranks)))
+        total = sum(self._value(peer, self.rank, turn) for peer in range(self.ranks))
+        yield Stretch(0, self.count, total)
 
 
 class AllToAll(_Divided):
@@ -175,7 +177,7 @@ class AllToAll(_Divided):
         ]
 
     def received(self, turn: int) -> Iterator[Stretch]:
-        return self._blocks(_value(peer, self.rank, turn) for peer in range(self.ranks))
+        return self._blocks(self._value(peer, self.rank, turn) for peer in range(self.ranks))
 
 
 COLLECTIVES: dict[str, type[Collective]] = {
