@@ -2,9 +2,11 @@
 
 import re
 import shlex
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
 
+from fabverify.model.hostlist import fold
 from fabverify.model.target import Target
 from fabverify.model.text import excerpt
 from fabverify.remote.session import Session, Trouble
@@ -83,6 +85,14 @@ class SlurmSession:
         self._login.close()
 
 
+def node_list(names: Iterable[str]) -> str:
+    """Folded only at the end of a name: Slurm 22.05 refuses gpu[1-2]-ib."""
+    by_stem = defaultdict(list)
+    for name in names:
+        by_stem[name.rstrip("0123456789")].append(name)
+    return ",".join(map(fold, by_stem.values()))
+
+
 def step_trouble(stderr: str) -> Trouble | None:
     """What srun said of a step that gave no whole reply."""
     if not (said := _SRUN_ERROR.search(stderr)):
@@ -90,5 +100,5 @@ def step_trouble(stderr: str) -> Trouble | None:
     return Trouble(
         f"its Slurm step failed: {excerpt(said[1])}",
         "Look at `scontrol show node` and slurmd's log. If the job met its time limit, raise "
-        "fabverify_slurm_time.",
+        "fabverify_slurm_time; if its limit on steps, test fewer nodes at a time.",
     )

@@ -7,7 +7,7 @@ from fabverify.inventory.settings import Settings
 from fabverify.model.results import Finding
 from fabverify.model.text import excerpt
 from fabverify.remote.script import Script, Step
-from fabverify.remote.slurm import Seat
+from fabverify.remote.slurm import Seat, node_list
 from fabverify.runner.fleet import Errand, Fleet
 from fabverify.runner.slurm import FOLDER, Slurm
 
@@ -54,7 +54,7 @@ def remove_containers(seats: Sequence[Seat], slurm: Slurm) -> None:
     allocation = seats[0].allocation
     name = _our_name(allocation.job)
     if f"{_NAME}={name}" in allocation.container:
-        nodes = [f"--nodelist={','.join(seat.node for seat in seats)}", f"--ntasks={len(seats)}"]
+        nodes = [f"--nodelist={node_list(seat.node for seat in seats)}", f"--ntasks={len(seats)}"]
         srun = [*allocation.srun(seats), *nodes, "--ntasks-per-node=1", "--mpi=none"]
         slurm.tidy(shlex.join([*srun, "enroot", "remove", "--force", f"pyxis_{name}"]))
 

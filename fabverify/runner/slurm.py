@@ -10,22 +10,23 @@ from dataclasses import dataclass
 
 from fabverify.facts.slurm import LIST_NODES, SlurmNode, parse_nodes
 from fabverify.inventory.settings import Settings
-from fabverify.model.hostlist import fold, unfold
+from fabverify.model.hostlist import unfold
 from fabverify.model.results import Finding
 from fabverify.model.target import Target
 from fabverify.model.text import excerpt
 from fabverify.remote.pool import Pool
 from fabverify.remote.running import Running
-from fabverify.remote.script import Reply, Script, Step
+from fabverify.remote.script import KILL_AFTER, Reply, Script, Step
 from fabverify.remote.session import Trouble
-from fabverify.remote.slurm import Allocation
+from fabverify.remote.slurm import Allocation, node_list
 from fabverify.runner.fleet import MAX_PROBE_BYTES, Errand, Fleet
 
 FOLDER = "slurm"  # of evidence
-_ANSWER_IN = 60
+_ANSWER_IN, _LEAVE_IN = 60, 3
 _BOOT_IN = 900  # for a node that is powered down, and for the site's prolog
 _WHICH_JOB = """job=${job:-$SLURM_JOB_ID}
-[ -z "$job" ] || { echo "asked|$job"; squeue --noheader --jobs="$job" --format='job|%T|%N'; }"""
+[ "$job" ] || exit 0
+echo "asked|$job"; squeue --noheader --states=all --jobs="$job" --format='job|%T|%N'"""
 _WHICH_MPI = "scontrol show config | grep '^MpiDefault'; srun --mpi=list"
 # The allocation lasts as long as salloc's command, which lasts as long as its input. That ends
 # when the controller's connection does, so not even SIGKILL leaves a job behind. The empty lines
@@ -114,11 +115,19 @@ class Slurm:
         try:
             yield self._await(holder, script)
         finally:
+            self._release(name, holder)
+
+    def _release(self, name: str, holder: Running) -> None:
+        """By a name that only this job has, since its number may not have been told yet."""
+        cancel = f'scancel --name={name} --user="$(id -un)"'
+        # This comes first, because a signal can leave salloc spinning until it is killed.
+        failure = self.tidy(cancel)
+        if not holder.wait(0 if failure else _LEAVE_IN):  # it may not have submitted the job yet
             holder.stop()
-            holder.wait(10)
-            # By a name that only this job has, since its number may not have been told yet.
-            if failure := self.tidy(f'scancel --name={name} --user="$(id -un)"'):
-                self._fleet.progress.say(f"warning: cannot cancel the Slurm job {name}: {failure}")
+            holder.wait(2 * KILL_AFTER)
+            failure = failure or self.tidy(cancel)
+        if failure:
+            self._fleet.progress.say(f"warning: cannot cancel the Slurm job {name}: {failure}")
 
     def tidy(self, command: str) -> str | None:
         """Runs even after the run was stopped. Returns what went wrong."""
@@ -133,15 +142,15 @@ class Slurm:
             "reservation": settings.slurm_reservation,
             "account": settings.slurm_account,
             "nodes": f"{request.least}-{request.most}",
-            "nodelist": fold(request.needed),
-            "exclude": fold(partition.keys() - set(request.among)),
+            "nodelist": node_list(request.needed),
+            "exclude": node_list(sorted(partition.keys() - set(request.among))),
             # Steps are not given the GPUs that merely came with an exclusive job.
             "gres": like.gpus and f"gpu:{like.gpus}",
             "time": min(minutes, like.max_minutes or minutes),
             "immediate": max(math.ceil(request.seconds), 2),  # 1 has a meaning of its own
         }
         # --no-kill: a node that a benchmark takes down must not end the tests of the others.
-        words = ["salloc", "--exclusive", "--mem=0", "--no-kill"]
+        words = ["salloc", "--exclusive", "--mem=0", "--no-kill", "--kill-command=TERM"]
         words += [f"--{option}={value}" for option, value in options.items() if value]
         # The site's arguments come after ours, and so win; but the name is how we find our job.
         return [*words, *settings.slurm_args, f"--job-name={name}"]
@@ -165,14 +174,17 @@ class Slurm:
         raise SlurmError(f"Slurm refused the job: {_last_words(reply)}", _CHECK_SETTINGS, evidence)
 
 
-def revocation(allocation: Allocation, pool: Pool) -> Trouble | None:
+def revocation(allocation: Allocation, pool: Pool) -> Finding | None:
     """None while the allocation lasts."""
     command = f"squeue --noheader --states=all --jobs={allocation.job} --format='state|%T'"
     reply, trouble = _ask(pool, allocation.login, command)
     state = re.search(r"^state\|(\w+)", reply.output, re.MULTILINE)
-    if trouble or not state or state[1] == "RUNNING":
-        return trouble
-    return Trouble(
+    if trouble:
+        return Finding("error", f"lost Slurm's login node: {trouble.message}", trouble.remedy)
+    if not state or state[1] == "RUNNING":
+        return None
+    return Finding(
+        "error",
         "Slurm ended the allocation",
         "It was cancelled or pre-empted, or it met its time limit: raise fabverify_slurm_time.",
     )

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from fabverify.facts.limits import rank_wrapper
-from fabverify.remote.slurm import Seat
+from fabverify.remote.slurm import Seat, node_list
 from fabverify.stages.job import Job, Member
 from fabverify.stages.nccl_tests import rank_command, rank_timeout
 
@@ -20,10 +20,12 @@ def srun_command(job: Job, seats: Sequence[Seat]) -> str:
     tasks = [1] if len(seats) == 1 else [member.gpus for member in job.members]
     words = [*allocation.srun(seats), f"--ntasks={sum(tasks)}"]
     if len(set(tasks)) == 1:
-        words += [f"--nodelist={_listed(seats, [1] * len(seats))}", f"--ntasks-per-node={tasks[0]}"]
+        nodes = node_list(seat.node for seat in seats)
+        words += [f"--nodelist={nodes}", f"--ntasks-per-node={tasks[0]}"]
     else:
         words.remove(f"--nodes={len(seats)}")  # which srun refuses beside this distribution
-        words += [f"--nodelist={_listed(seats, tasks)}", "--distribution=arbitrary"]
+        nodes = ",".join(seat.node for seat, n in zip(seats, tasks, strict=True) for _ in range(n))
+        words += [f"--nodelist={nodes}", "--distribution=arbitrary"]
     words += ["--kill-on-bad-exit=1", "--cpu-bind=none", "--input=none"]
     words += [f"--mpi={mpi}"] if (mpi := settings.slurm_mpi or allocation.mpi) else []
     words += [*allocation.container, *settings.launcher_args]
@@ -31,20 +33,24 @@ def srun_command(job: Job, seats: Sequence[Seat]) -> str:
     return f"exec {shlex.join(words)}"
 
 
-def _listed(seats: Sequence[Seat], times: Sequence[int]) -> str:
-    return ",".join(seat.node for seat, n in zip(seats, times, strict=True) for _ in range(n))
-
-
 def _by_node(job: Job, seats: Sequence[Seat]) -> str:
-    """One step has one command, in which every host finds its own settings."""
+    """One step has one command, in which every host finds its own settings.
+
+    It is one argument, and Linux allows that 128 KiB, so most nodes are named in it only once.
+    """
     nodes_by_command: dict[str, list[str]] = {}
     firsts = []
     for member, seat, first in zip(job.members, seats, job.first_ranks, strict=True):
         node = shlex.quote(seat.node)
         nodes_by_command.setdefault(_rank(job, member, seat), []).append(node)
-        firsts.append(f"{node}) export {_FIRST_RANK}={first};;")
-    arms = [f"{'|'.join(nodes)}) {command};;" for command, nodes in nodes_by_command.items()]
-    return "\n".join(f'case "$SLURMD_NODENAME" in {" ".join(each)} esac' for each in (firsts, arms))
+        firsts.append(f"{node}={first}")
+    *rare, usual = sorted(nodes_by_command, key=lambda command: len(nodes_by_command[command]))
+    arms = [f"{'|'.join(nodes_by_command[command])}) {command};;" for command in rare]
+    return (
+        f"for each in {' '.join(firsts)}; do "
+        f'case $each in "$SLURMD_NODENAME"=*) export {_FIRST_RANK}="${{each#*=}}";; esac; done\n'
+        f'case "$SLURMD_NODENAME" in {" ".join(arms)} *) {usual};; esac'
+    )
 
 
 def _rank(job: Job, member: Member, seat: Seat) -> str:
@@ -55,5 +61,5 @@ def _rank(job: Job, member: Member, seat: Seat) -> str:
     wrapper = rank_wrapper(
         node.settings.root, rank=f"${{{_FIRST_RANK}:-none}}", local_rank="${SLURM_LOCALID:-0}"
     )
-    gpus = member.gpus if len(job.members) == 1 else 1
+    gpus = 1 if job.spans_hosts else member.gpus
     return rank_command(job, replace(member, node=node), gpus, wrapper)
