@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
-from fabverify.remote.session import CHUNK, Session, UnreachableError
+from fabverify.remote.session import CHUNK, Session, Trouble, UnreachableError
 from fabverify.remote.transcript import Transcript
 
 
@@ -14,7 +14,10 @@ class Running:
         self.transcript: Transcript | None = None  # once it has ended
         self._tap = _Tap(session)
         self._thread = threading.Thread(target=self._run, args=(read,), daemon=True)
-        self._thread.start()
+        try:
+            self._thread.start()
+        except RuntimeError as error:
+            self.transcript = Transcript({}, trouble=Trouble(str(error), "Raise ulimit -u."))
 
     @property
     def was_stopped(self) -> bool:
@@ -30,10 +33,14 @@ class Running:
         if not (self.transcript or self.was_stopped):
             self._tap.is_stopped = True
             # Closing can block, and a job may have hundreds of these to stop.
-            threading.Thread(target=self._tap.close, daemon=True).start()
+            try:
+                threading.Thread(target=self._tap.close, daemon=True).start()
+            except RuntimeError:  # no thread is to be had
+                self._tap.close()
 
     def wait(self, seconds: float) -> Transcript | None:
-        self._thread.join(seconds)
+        if not self.transcript:
+            self._thread.join(seconds)
         return self.transcript
 
     def _run(self, read: Callable[[Session], Transcript]) -> None:

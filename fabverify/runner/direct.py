@@ -4,15 +4,18 @@ A job's first host starts alone and prints NCCL's unique id, with which the othe
 """
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from fabverify.model.results import Finding
 from fabverify.model.target import Target
 from fabverify.remote.pool import Pool
 from fabverify.remote.running import Running
 from fabverify.remote.script import Reply, Script, Step
+from fabverify.remote.session import Trouble
 from fabverify.remote.transcript import Transcript
-from fabverify.runner.fleet import MAX_JOB_BYTES, Fleet
+from fabverify.runner.fleet import MAX_JOB_BYTES, MAX_JOBS_AT_ONCE, Fleet
+from fabverify.runner.room import exhaustion, make_room
 from fabverify.runner.signals import Interrupted
 from fabverify.stages.direct import (
     direct_command,
@@ -83,6 +86,10 @@ class DirectJob:
             trouble=None if self._hosts[0].was_stopped else parts[0].trouble,
         )
 
+    def void(self) -> Finding | None:
+        troubles = (host.transcript.trouble for host in self._hosts if host.transcript)
+        return next(filter(None, map(exhaustion, troubles)), None)
+
     def _start(self, member: int, unique_id: str | None) -> Running:
         job = self.job
         command = direct_command(job, job.members[member], self._first_ranks[member], unique_id)
@@ -111,17 +118,50 @@ class DirectJob:
 
 
 def conduct(
-    title: str | None, folder: str, jobs: Sequence[DirectJob], fleet: Fleet
+    title: str | None, folder: str, jobs: Sequence[Job], targets: Mapping[str, Target], fleet: Fleet
 ) -> Iterator[tuple[Job, JobOutput]]:
-    """Gives the jobs once all have ended: judging one would leave the others unwatched."""
+    """Jobs that this machine has no room for together run in waves."""
+    room = make_room(len(targets), next(iter(targets.values())))
+    for job in jobs:
+        if len(job.members) > room.hosts:
+            why = room.refusal(len(job.members))
+            refused = Transcript({}, trouble=Trouble(why.message, why.remedy or ""))
+            yield job, _saved(job, refused, why, folder, fleet)
+    fitting = [job for job in jobs if len(job.members) <= room.hosts]
+    with fleet.progress.activity(title, len(fitting)) as count_one:
+        for wave in _waves(fitting, room.hosts):
+            started = [
+                DirectJob(job, [targets[node.name] for node in job.nodes], fleet.pool)
+                for job in wave
+            ]
+            _see_through(started, count_one, folder, fleet)
+            # Only now, since judging one job would leave the others unwatched.
+            for ended in started:
+                yield ended.job, _saved(ended.job, ended.transcript(), ended.void(), folder, fleet)
+
+
+def _waves(jobs: Sequence[Job], most_hosts: int) -> Iterator[list[Job]]:
+    wave: list[Job] = []
+    hosts = 0
+    for job in jobs:
+        if len(wave) == MAX_JOBS_AT_ONCE or hosts + len(job.members) > most_hosts:
+            yield wave
+            wave, hosts = [], 0
+        wave.append(job)
+        hosts += len(job.members)
+    yield wave
+
+
+def _see_through(
+    jobs: Sequence[DirectJob], count_one: Callable[[], object], folder: str, fleet: Fleet
+) -> None:
     running = list(jobs)
     try:
-        with fleet.progress.activity(title, len(jobs)) as count_one:
-            while running:
-                time.sleep(_TICK)
-                for ended in [job for job in running if job.advance(time.monotonic())]:
-                    running.remove(ended)
-                    count_one()
+        while running:
+            time.sleep(_TICK)
+            for ended in [job for job in running if job.advance(time.monotonic())]:
+                running.remove(ended)
+                count_one()
     except Interrupted:
         # The log of the job that hung is what the user stopped the run to read.
         for job in running:
@@ -129,19 +169,18 @@ def conduct(
         until = time.monotonic() + _GRACE
         for job in jobs:
             job.wait(until)
-            _saved(job, folder, fleet)
+            _saved(job.job, job.transcript(), None, folder, fleet)
         raise
-    for job in jobs:
-        yield job.job, _saved(job, folder, fleet)
 
 
-def _saved(ended: DirectJob, folder: str, fleet: Fleet) -> JobOutput:
-    job, transcript = ended.job, ended.transcript()
+def _saved(
+    job: Job, transcript: Transcript, void: Finding | None, folder: str, fleet: Fleet
+) -> JobOutput:
     command = direct_summary(job)
     script = Script([Step(_STEP, command, job.deadline, merge_stderr=False)])
     label = job.nodes[0].name
     evidence = fleet.output.save_evidence(folder, label, script, transcript, fleet.redact)
-    return JobOutput(command, _reply(transcript), transcript, evidence, program_of(job))
+    return JobOutput(command, _reply(transcript), transcript, evidence, program_of(job), void=void)
 
 
 def _reply(transcript: Transcript) -> Reply:

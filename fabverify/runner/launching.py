@@ -5,12 +5,12 @@ from dataclasses import replace
 
 from fabverify.checks.tools import Way
 from fabverify.model.results import Finding
-from fabverify.model.target import Target
 from fabverify.playbook.modules import Nccl
 from fabverify.remote.script import Reply, Script, Step
 from fabverify.remote.slurm import Allocation, Seat
-from fabverify.runner.direct import DirectJob, conduct
-from fabverify.runner.fleet import Errand, Fleet
+from fabverify.runner.direct import conduct
+from fabverify.runner.fleet import MAX_JOBS_AT_ONCE, Errand, Fleet
+from fabverify.runner.room import make_room
 from fabverify.runner.slurm import revocation
 from fabverify.runner.survey import Surveyed
 from fabverify.stages.choice import Choice, why_unstarted
@@ -33,6 +33,8 @@ class Launcher:
         self._addresses = {host: node.target.address for host, node in nodes.items()}
         self._choices: dict[tuple[object, ...], Choice] = {}
         self._unstarted: dict[bool, str] = {}  # why nccl-tests failed, by whether across hosts
+        self._started: set[bool] = set()  # where it has started, by the same key
+        self._stuck: dict[tuple[bool, str], str] = {}  # why it failed on each host
         self._said: set[str] = set()
 
     def lacking(self, benchmark: Nccl, host: str) -> Finding | None:
@@ -57,9 +59,12 @@ class Launcher:
         if others := [job for job in jobs if self._way(job) != "direct"]:
             for job, output in self._with_nccl_tests(title, folder, others):
                 if self._can_go_direct(job) and (why := why_unstarted(output)):
-                    self._unstarted.setdefault(len(job.members) > 1, why)
+                    self._unstarted.setdefault(job.spans_hosts, why)
+                    self._stuck |= {(job.spans_hosts, node.name): why for node in job.nodes}
                     direct.append(job)
                 else:
+                    if output.reply.status == 0:
+                        self._started.add(job.spans_hosts)
                     yield job, output
             folder += "/built-in"
         if direct:
@@ -74,6 +79,7 @@ class Launcher:
             script = Script([Step(_STEP, command, job.deadline, merge_stderr=False)])
             start_at = self._seats(job)[0].allocation.login if way == "srun" else target
             errands.append(Errand(host, start_at, script))
+        make_room(min(len(errands), MAX_JOBS_AT_ONCE), errands[0].target)
         for answer in self._fleet.launch(title, folder, errands):
             job, command = by_leader[answer.label]
             reply = answer.transcript.replies.get(_STEP, Reply("", None))
@@ -83,19 +89,26 @@ class Launcher:
     def _directly(self, title: str | None, folder: str, jobs: Sequence[Job]) -> Outputs:
         for job in jobs:
             self._announce(job, f"the built-in benchmark, since {self._why_direct(job)}")
-        started = [DirectJob(job, self._targets(job), self._fleet.pool) for job in jobs]
-        for job, output in conduct(title, folder, started, self._fleet):
-            yield job, self._unless_revoked(job, replace(output, why=self._why_direct(job)))
+        targets = {node.name: self._nodes[node.name].target for job in jobs for node in job.nodes}
+        for job, output in conduct(title, folder, jobs, targets, self._fleet):
+            oddity = self._oddity(job)
+            output = replace(output, why=oddity or self._why_direct(job), is_odd=bool(oddity))
+            yield job, self._unless_revoked(job, output)
+
+    def _oddity(self, job: Job) -> str | None:
+        """What keeps nccl-tests from these nodes, when others have no such trouble."""
+        hosts, odd = [node.name for node in job.nodes], self._choice(job.benchmark).odd_hosts
+        if len(hosts) <= 2 and (host := next((host for host in hosts if host in odd), None)):
+            return f"{odd[host]} on {host}"
+        stuck = [self._stuck.get((job.spans_hosts, host)) for host in hosts]
+        return stuck[0] if all(stuck) and job.spans_hosts in self._started else None
 
     def _unless_revoked(self, job: Job, output: JobOutput) -> JobOutput:
         """A job that dies because Slurm took its nodes back says nothing about them."""
-        seat = self._targets(job)[0]
-        if output.reply.status == 0 or not isinstance(seat, Seat):
+        seat = self._nodes[job.nodes[0].name].target
+        if output.void or output.reply.status == 0 or not isinstance(seat, Seat):
             return output
-        if not (trouble := revocation(seat.allocation, self._fleet.pool)):
-            return output
-        transcript = replace(output.transcript, stderr="", trouble=trouble)
-        return replace(output, reply=Reply("", output.reply.status), transcript=transcript)
+        return replace(output, void=revocation(seat.allocation, self._fleet.pool))
 
     def _choice(self, benchmark: Nccl) -> Choice:
         key = (benchmark.collective, benchmark.scope, benchmark.max_size)
@@ -104,7 +117,7 @@ class Launcher:
         return self._choices[key]
 
     def _way(self, job: Job) -> Way:
-        if (len(job.members) > 1) in self._unstarted and self._can_go_direct(job):
+        if job.spans_hosts in self._unstarted and self._can_go_direct(job):
             return "direct"
         return self._choice(job.benchmark).way_of(job.nodes[0].name)
 
@@ -114,7 +127,7 @@ class Launcher:
     def _why_direct(self, job: Job) -> str | None:
         if job.nodes[0].settings.launcher != "auto":
             return None
-        unstarted = self._unstarted.get(len(job.members) > 1)
+        unstarted = self._unstarted.get(job.spans_hosts)
         lack = self._choice(job.benchmark).why_not_nccl_tests
         return unstarted or lack or "fabverify_launcher asks for it on other nodes"
 
@@ -124,12 +137,13 @@ class Launcher:
             self._said.add(line)
             self._fleet.progress.say(line)
 
-    def _targets(self, job: Job) -> list[Target]:
-        return [self._nodes[node.name].target for node in job.nodes]
-
     def _seats(self, job: Job) -> list[Seat]:
+        return [self._seat(self._nodes[node.name]) for node in job.nodes]
+
+    @staticmethod
+    def _seat(node: Surveyed) -> Seat:
         """A preview takes no allocation, so it has a word for the job's number."""
-        return [
-            t if isinstance(t, Seat) else Seat.of(t, Allocation(t, "JOB"), t.name, by_step=False)
-            for t in self._targets(job)
-        ]
+        if isinstance(target := node.target, Seat):
+            return target
+        name = node.subject.settings.slurm_node or node.subject.name
+        return Seat.of(target, Allocation(target, "JOB"), name, by_step=False)

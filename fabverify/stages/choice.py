@@ -13,6 +13,7 @@ from fabverify.playbook.modules import Nccl
 from fabverify.stages.job import JobOutput
 
 _PREFERRED_FIRST: tuple[Way, ...] = ("srun", "mpirun", "direct")
+_KILLED_BY_A_SIGNAL = range(129, 160)
 # Below this, the time that Python takes for a call would count as the network's.
 _LEAST_FOR_DIRECT = 16 * MIB
 _TOO_SMALL = Finding(
@@ -33,7 +34,10 @@ class Choice:
         self._lacks = {node.name: _lacks(benchmark, node) for node in nodes}
         able = Counter(way for host in self._lacks for way in self._ways(host))
         self._common = max(_PREFERRED_FIRST, key=able.__getitem__)
-        self.why_not_nccl_tests = self._first_lack()
+        lacks = self._lacks_of_nccl_tests()
+        self.why_not_nccl_tests = _first_of(lacks)
+        # What only a few lack is more likely a fault, such as a lost mount, than a choice.
+        self.odd_hosts = lacks if 2 * len(lacks) <= len(self._lacks) else {}
 
     def lacking(self, host: str) -> Finding | None:
         lacks, ways = self._lacks[host], self._ways(host)
@@ -55,22 +59,25 @@ class Choice:
     def _ways(self, host: str) -> list[Way]:
         return [way for way, lack in self._lacks[host].items() if not lack]
 
-    def _first_lack(self) -> str | None:
-        """None where nccl-tests lacks nothing, or was not asked for."""
-        lacks = {
+    def _lacks_of_nccl_tests(self) -> dict[str, str]:
+        """On the hosts where it was asked for, and which can run the built-in benchmark instead."""
+        return {
             host: lack.message
             for host, own in self._lacks.items()
             for way, lack in own.items()
             if lack and way != "direct" and self._ways(host)
         }
-        first = next(iter(lacks.values()), None)
-        return first and f"{first} on {fold(host for host in lacks if lacks[host] == first)}"
+
+
+def _first_of(lacks: Mapping[str, str]) -> str | None:
+    first = next(iter(lacks.values()), None)
+    return first and f"{first} on {fold(host for host in lacks if lacks[host] == first)}"
 
 
 def why_unstarted(output: JobOutput) -> str | None:
     """Why nccl-tests never came to test the cluster. None if it did, however it then fared."""
-    stdout = output.reply.output
-    if output.transcript.trouble or (output.reply.status == 0 and stdout.count("nThread") == 1):
+    stdout, status = output.reply.output, output.reply.status
+    if output.void or output.transcript.trouble or (status == 0 and stdout.count("nThread") == 1):
         return None
     run = read_run([*output.transcript.stderr.split("\n"), *stdout.split("\n")])
     if run.jobs > 1:
@@ -82,8 +89,11 @@ def why_unstarted(output: JobOutput) -> str | None:
         return None
     if signature and signature.blame == "launch":
         return signature.cause
-    # A crash or a hang with no known cause may be the node's doing, and must not be run away from.
-    return None if signature or output.reply.timed_out else "nccl-tests did not start"
+    # A crash, a hang or a known fault may be the node's doing, and must not be run away from.
+    is_known = signature and not signature.outcome
+    if is_known or output.reply.timed_out or status in _KILLED_BY_A_SIGNAL:
+        return None
+    return f"nccl-tests ended with status {status} before its first line"
 
 
 def _lacks(benchmark: Nccl, node: Subject) -> Mapping[Way, Finding | None]:

@@ -70,7 +70,7 @@ def _command(
         "max-size": benchmark.max_size,
         "step-factor": benchmark.step_factor,
         "iterations": benchmark.iterations,
-        "ranks": sum(each.gpus for each in job.members),
+        "ranks": len(job.rank_hosts),
         "first-rank": first_rank,
         "gpus": member.gpus,
         # Longer than the controller's, which can tell who is being waited for.

@@ -1,16 +1,22 @@
 """One benchmark job, whatever starts it, and what came back from it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import accumulate
 
 from fabverify.checks.check import Subject
 from fabverify.facts.probe import need
+from fabverify.model.results import Finding
 from fabverify.playbook.modules import Nccl
 from fabverify.remote.script import Reply
 from fabverify.remote.transcript import Transcript
 
 NCCL_TESTS = "nccl-tests"
+_MAKE_ALIKE = (
+    "Other nodes can run nccl-tests, so find what differs here: a mount, a library, SSH to its "
+    "peers. If that is by design, set fabverify_launcher: direct."
+)
 
 # The log goes to stderr, which leaves the table clean and no file to collect. The network itself
 # is never forced: that would hide a fallback.
@@ -34,20 +40,26 @@ class Member:
         return cls(node, len(need(node.facts.gpus).gpus))
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Job:
+    """What takes a walk over the members is cached, since each one's command asks for it."""
+
     benchmark: Nccl
     members: tuple[Member, ...]
 
-    @property
+    @cached_property
     def nodes(self) -> tuple[Subject, ...]:
         return tuple(member.node for member in self.members)
 
     @property
+    def spans_hosts(self) -> bool:
+        return len(self.members) > 1
+
+    @cached_property
     def deadline(self) -> float:
         return self.benchmark.timeout or max(node.settings.job_timeout for node in self.nodes)
 
-    @property
+    @cached_property
     def rank_hosts(self) -> list[str]:
         return [short_name(member.node) for member in self.members for _ in range(member.gpus)]
 
@@ -72,12 +84,18 @@ class JobOutput:
     evidence: str
     program: str = NCCL_TESTS  # else the built-in benchmark, with the NCCL that it loaded
     why: str | None = None  # why `auto` did not choose nccl-tests
+    is_odd: bool = False  # nccl-tests works on other nodes, but not on these
+    void: Finding | None = None  # the error, if what ended the job says nothing of its nodes
 
-    @property
-    def credit(self) -> str:
-        """The end of a message, which says what ran if that was not nccl-tests."""
+    def credited(self, success: Finding) -> Finding:
+        """It also says what ran, if that was not nccl-tests."""
+        if self.program == NCCL_TESTS:
+            return success
         since = f", since {self.why}" if self.why else ""
-        return "" if self.program == NCCL_TESTS else f", in {self.program}{since}"
+        success = replace(success, message=f"{success.message}, in {self.program}{since}")
+        if self.is_odd and success.status == "pass":
+            return replace(success, status="warn", remedy=_MAKE_ALIKE)
+        return success
 
 
 def short_name(node: Subject) -> str:

@@ -28,6 +28,7 @@ class Vigil:
         self._patience = patience
         self._ranks: dict[int, dict[int, _Rank]] = {}  # by member and GPU
         self._last_advance = 0.0
+        self._has_any_ended = False
 
     def hear(self, member: int, line: str, now: float) -> None:
         before, ranks = self._ranks.get(member, {}), {}
@@ -42,6 +43,7 @@ class Vigil:
             ranks[gpu] = old if old and is_still else _Rank(step, pulse, doing, now)
             if not old or old.step != step:
                 self._last_advance = now
+        self._has_any_ended |= len(ranks) < len(before)
         self._ranks[member] = ranks
 
     def has_heard(self, member: int) -> bool:
@@ -51,6 +53,7 @@ class Vigil:
         """Its host has ended."""
         if member in self._ranks:
             self._ranks[member] = {}
+            self._has_any_ended = True
 
     def stragglers(self, now: float) -> list[Straggler]:
         if now - self._last_advance < self._patience:
@@ -61,6 +64,6 @@ class Vigil:
         least = min((rank.step for rank in ranks.values()), default=0)
         behind = [at for at, rank in ranks.items() if rank.step == least]
         named, verb = (frozen, "froze") if frozen else (behind, "hung")
-        if len(named) == len(ranks):
+        if len(named) == len(ranks) and not self._has_any_ended:
             return []
         return [Straggler(*at, f"{verb} in {ranks[at].doing or 'its start'}") for at in named]

@@ -55,6 +55,8 @@ def test_one_node_without_mpi_takes_the_others_to_the_built_in_benchmark(node):
 
     assert [(choice.lacking(h), choice.way_of(h)) for h in "abc"] == [(None, "direct")] * 3
     assert choice.why_not_nccl_tests == "mpirun not found on c"
+    assert choice.odd_hosts == {"c": "mpirun not found"}
+    assert not Choice(PAIR, [*nodes[1:], node("d", mpirun=None)]).odd_hosts
     assert Choice(Nccl(scope="node"), nodes).way_of("c") == "mpirun"
 
 
@@ -105,6 +107,23 @@ def test_only_a_job_that_never_started_is_tried_another_way(log, status, why):
     assert why_unstarted(JobOutput("", reply, Transcript({}), "")) == why
 
 
+@pytest.mark.parametrize(("status", "is_retried"), [(1, True), (124, False), (139, False)])
+def test_a_silent_crash_or_hang_is_not_run_away_from(status, is_retried):
+    output = JobOutput("", Reply("", status), Transcript({}), "")
+
+    assert bool(why_unstarted(output)) == is_retried
+
+
+def test_the_srun_command_for_4096_nodes_fits_in_one_argument(node):
+    here, member = Target("here", "localhost", local=True), Member(node("a"), 8)
+    seats = [
+        Seat.of(here, Allocation(here, "7"), f"h100-train-{n:04}", by_step=True)
+        for n in range(4096)
+    ]
+
+    assert len(srun_command(Job(PAIR, (member,) * len(seats)), seats)) < 128 * 1024
+
+
 def test_every_launcher_gives_a_member_its_own_gpus_and_variables(node, tmp_path):
     program = tmp_path / "program"
     program.write_text('#!/bin/sh\necho "$CUDA_VISIBLE_DEVICES $NCCL_IB_HCA $*"')
@@ -153,6 +172,14 @@ def watched(*hosts):
 def test_the_rank_that_is_behind_or_frozen_is_named():
     assert watched([5, 5], [5, 4]) == [Straggler(1, 1, "hung in it")]
     assert watched([4, 5], [-5, 5]) == [Straggler(1, 0, "froze in it")]
+
+
+def test_a_rank_that_hangs_after_the_others_have_ended_is_named():
+    vigil = Vigil(patience=60)
+    for now, gpus in enumerate([(0, 1), *[(1,)] * 61]):
+        vigil.hear(0, PROGRESS + json.dumps([(gpu, 9, now, "its end") for gpu in gpus]), now)
+
+    assert vigil.stragglers(61) == [Straggler(0, 1, "hung in its end")]
 
 
 def test_ranks_that_all_wait_together_may_only_be_slow():

@@ -1,0 +1,106 @@
+"""Falling back to the built-in benchmark, and fitting its jobs into this machine's limits."""
+
+import resource
+from contextlib import nullcontext
+from types import SimpleNamespace
+
+import pytest
+
+from fabverify.benchmark.board import UNIQUE_ID
+from fabverify.model.results import Finding
+from fabverify.playbook.modules import Nccl
+from fabverify.remote.script import Reply
+from fabverify.remote.session import Trouble
+from fabverify.remote.transcript import Transcript
+from fabverify.runner.fleet import Answer
+from fabverify.runner.launching import Launcher
+from fabverify.runner.room import make_room
+from fabverify.stages.job import Job, Member
+from tests.runner.stage_bench import nodes_like
+
+SUCCESS = Finding("pass", "finished")
+
+
+class MadeUpFleet:
+    """Its scripts end at once. nccl-tests cannot start from the hosts that are `keyless`."""
+
+    def __init__(self, keyless=(), trouble=None):
+        self.keyless, self.trouble = keyless, trouble
+        self.connected = self.most_connected = 0
+        self.pool = self.output = self.progress = self
+        self.redact = self.say = str
+
+    def launch(self, title, folder, errands):
+        for errand in errands:
+            refusal = Reply("Permission denied (publickey).", 255)
+            reply = refusal if errand.label in self.keyless else Reply("# nThread", 0)
+            yield Answer(errand.label, Transcript({"benchmark": reply}), "")
+
+    def start(self, target, script, max_bytes):
+        self.connected += 1
+        self.most_connected = max(self.most_connected, self.connected)
+        ending = Transcript({"benchmark": Reply("", 0)}, trouble=self.trouble)
+        lines = [UNIQUE_ID + "0" * 256]
+        return SimpleNamespace(transcript=ending, was_stopped=False, new_lines=lambda: lines)
+
+    def save_evidence(self, *_):
+        self.connected = 0
+        return ""
+
+    def activity(self, title, total):
+        return nullcontext(lambda: None)
+
+
+def launched(fleet, *sizes, launcher="auto"):
+    """The output of each job, in their order."""
+    nodes = nodes_like(sum(sizes), each=lambda _: {"launcher": launcher})
+    members = (Member.whole(node.subject) for node in nodes.values())
+    jobs = [Job(Nccl(scope="pair"), tuple(next(members) for _ in range(n))) for n in sizes]
+    outputs = Launcher(nodes, fleet).launch(None, "", jobs)
+    return [output for _, output in sorted(outputs, key=lambda each: each[0].nodes[0].name)]
+
+
+@pytest.mark.parametrize(
+    ("keyless", "statuses"), [(["n00", "n02"], ["pass", "pass"]), (["n02"], ["pass", "warn"])]
+)
+def test_a_fallback_warns_only_where_other_nodes_did_not_need_it(keyless, statuses):
+    findings = [output.credited(SUCCESS) for output in launched(MadeUpFleet(keyless), 2, 2)]
+
+    assert [finding.status for finding in findings] == statuses
+    assert findings[1].message.endswith("since mpirun cannot log in to the other nodes")
+
+
+@pytest.fixture
+def open_files(monkeypatch):
+    """The soft and the hard limit. There is none on anything else."""
+    limits = {resource.RLIMIT_NOFILE: (1024, 1024)}
+    unlimited = (resource.RLIM_INFINITY,) * 2
+    monkeypatch.setattr(resource, "getrlimit", lambda which: limits.get(which, unlimited))
+    monkeypatch.setattr(resource, "setrlimit", limits.__setitem__)
+    return lambda *both: limits.update({resource.RLIMIT_NOFILE: both}) or limits
+
+
+def test_the_soft_limit_on_open_files_is_raised_as_far_as_a_job_needs(open_files):
+    limits = open_files(1024, 524_288)
+
+    room = make_room(4096, nodes_like(1)["n00"].target)
+
+    assert (room.hosts, limits[resource.RLIMIT_NOFILE]) == (4096, (4224, 524_288))
+
+
+def test_under_a_hard_limit_jobs_run_in_waves_and_one_too_large_is_an_error(open_files):
+    open_files(132, 132)
+    fleet = MadeUpFleet()
+
+    *pairs, large = launched(fleet, 2, 2, 2, 5, launcher="direct")
+
+    assert ([pair.void for pair in pairs], fleet.most_connected) == ([None] * 3, 4)
+    assert large.void.message.endswith("limit on open files (ulimit -Hn) allows 4")
+
+
+def test_running_out_of_threads_is_no_fault_of_a_node():
+    trouble = Trouble("the connection failed: RuntimeError: can't start new thread", "")
+
+    [output] = launched(MadeUpFleet(trouble=trouble), 2, launcher="direct")
+
+    assert (output.void.status, "this machine" in output.void.message) == ("error", True)
