@@ -14,19 +14,20 @@ from fabverify.facts.slurm import SlurmNode, allocatable
 from fabverify.inventory.nodes import Node
 from fabverify.inventory.settings import Settings
 from fabverify.model.hostlist import fold
-from fabverify.model.results import PREFLIGHT, Finding, Result, result_of, skipped
+from fabverify.model.results import PREFLIGHT, Finding, result_of, skipped
 from fabverify.model.target import Target
 from fabverify.model.text import counted
 from fabverify.remote.slurm import Allocation, Seat
 from fabverify.runner.fleet import Fleet
 from fabverify.runner.ledger import Ledger
-from fabverify.runner.plan import Plan
+from fabverify.runner.plan import Plan, PlannedPlay, PlannedTask
 from fabverify.runner.pyxis import container_arguments, import_image, remove_containers
 from fabverify.runner.slurm import Grant, Request, Slurm, SlurmError, View
 from fabverify.stages.stage import Stage
 
 _SECONDS_FOR_IDLE_NODES = 20
 _BATCHES_IN_VIEW = 8
+_CHECK = "slurm.allocation"
 _NOT_SHARED = {"slurm_node", "slurm_mpi"}
 
 
@@ -42,17 +43,17 @@ def turns(plan: Plan, fleet: Fleet, ledger: Ledger) -> Generator[Plan, None, Non
             settings.launcher == "srun" and has_benchmarks
         )
         by_request[_request_of(settings) if needs_job else ()].append(node)
-    if not by_request:  # only switches
-        yield plan
-    for request, nodes in by_request.items():
-        if request:
-            slurm = _SlurmTurns(plan, nodes, fleet, ledger)
+    without_slurm = by_request.pop((), [])
+    with ExitStack() as stack:
+        slurms = [_SlurmTurns(plan, nodes, fleet, ledger) for nodes in by_request.values()]
+        for slurm in slurms:
+            stack.callback(slurm.settle, has_benchmarks=has_benchmarks)
+        if not slurms:
+            yield plan
+        elif without_slurm:
+            yield _part(plan, {node.name: None for node in without_slurm})
+        for slurm in slurms:
             yield from slurm.all()
-            if not has_benchmarks:
-                ledger.add(_shortfall(nodes, slurm.absent))
-        else:
-            is_whole = len(by_request) == 1
-            yield plan if is_whole else _part(plan, {node.name: None for node in nodes}, ())
 
 
 def logins_of(plan: Plan) -> Iterator[Target]:
@@ -62,38 +63,24 @@ def logins_of(plan: Plan) -> Iterator[Target]:
     yield from {_login_of(node) for node in nodes if node.settings.slurm_login}
 
 
-def _shortfall(nodes: Sequence[Node], absent: Sequence[str]) -> Iterator[Result]:
-    """Coverage counts benchmarks, so without this a run of checks could pass on one idle node."""
-    checked = len(nodes) - len(set(absent))
-    if checked < round(max(node.settings.min_coverage for node in nodes) * len(nodes), 6):
-        finding = Finding(
-            "error",
-            f"Slurm granted only {checked} of {counted(len(nodes), 'node')}",
-            "Set fabverify_slurm_wait, or lower fabverify_min_coverage.",
-        )
-        yield result_of(finding, "ssh.connect", PREFLIGHT, (), cluster_wide=True)
-
-
 def _request_of(settings: Settings) -> tuple[object, ...]:
     """Nodes that differ in these cannot be in one job."""
     return tuple(v for name, v in settings if name.startswith("slurm_") and name not in _NOT_SHARED)
 
 
-def _part(plan: Plan, present: Mapping[str, Seat | None], absent: Sequence[str]) -> Plan:
-    """The tasks keep the `absent` hosts, lest a node that is left alone pass for the cluster."""
-    left_out = plan.nodes.keys() - {*present, *absent}
-    plays = [
-        replace(
-            play,
-            nodes=tuple(_seated(n, present[n.name]) for n in play.nodes if n.name in present),
-            tasks=tuple(
-                replace(task, hosts=tuple(host for host in task.hosts if host not in left_out))
-                for task in play.tasks
-            ),
-        )
-        for play in plan.plays
-    ]
-    return replace(plan, plays=tuple(plays))
+def _part(plan: Plan, present: Mapping[str, Seat | None]) -> Plan:
+    """It counts the hosts that are elsewhere, lest a node on its own pass for the whole cluster."""
+    left_out = plan.nodes.keys() - present.keys()  # switches stay
+
+    def of_task(task: PlannedTask) -> PlannedTask:
+        hosts = tuple(host for host in task.hosts if host not in left_out)
+        return replace(task, hosts=hosts, elsewhere=len(task.hosts) - len(hosts))
+
+    def of_play(play: PlannedPlay) -> PlannedPlay:
+        nodes = tuple(_seated(n, present[n.name]) for n in play.nodes if n.name in present)
+        return PlannedPlay(nodes, tuple(map(of_task, play.tasks)), len(play.nodes) - len(nodes))
+
+    return replace(plan, plays=tuple(map(of_play, plan.plays)))
 
 
 def _seated(node: Node, seat: Seat | None) -> Node:
@@ -124,7 +111,9 @@ class _SlurmTurns:
         self._slurm = Slurm(_login_of(nodes[0]), self._settings, fleet)
         self._unserved = {node.name: node for node in nodes}  # by the inventory's names
         self._nodes: dict[str, Node] = {}
-        self.absent: list[str] = []
+        self._served: set[str] = set()
+        self._total = len(nodes)
+        self._coverage = max(node.settings.min_coverage for node in nodes)
         self._patience = self._settings.slurm_wait
 
     def all(self) -> Iterator[Plan]:
@@ -134,27 +123,38 @@ class _SlurmTurns:
             yield from self._in_given(view, view.given) if view.given else self._in_own(view)
         except SlurmError as error:
             for host in list(self._unserved):
-                self._excuse(host, error.finding, error.evidence)
-        finally:
-            for host in list(self._unserved):
-                self._excuse(host, skipped("out-of-time", "the run ended before its turn"), None)
+                self._conclude(host, error.finding, error.evidence)
+
+    def settle(self, *, has_benchmarks: bool) -> None:
+        """However the run ends, every node is accounted for."""
+        for host in list(self._unserved):
+            self._conclude(host, skipped("out-of-time", "the run ended before its turn"), None)
+        # Coverage counts benchmarks, so without this a run of checks could pass on one idle node.
+        if not has_benchmarks and len(self._served) < round(self._coverage * self._total, 6):
+            finding = Finding(
+                "error",
+                f"Slurm granted only {len(self._served)} of {counted(self._total, 'node')}",
+                "Set fabverify_slurm_wait, or lower fabverify_min_coverage.",
+            )
+            self._ledger.add([result_of(finding, _CHECK, PREFLIGHT, (), cluster_wide=True)])
 
     def _learn_names(self, view: View) -> None:
         known = {node.name for node in view.nodes}
         for host, node in list(self._unserved.items()):
-            name = node.settings.slurm_node or (host if host in known else host.partition(".")[0])
+            aliases = (each for name in (host, node.target.address) for each in _forms_of(name))
+            name = node.settings.slurm_node or next((a for a in aliases if a in known), host)
             if name in known and name not in self._nodes:
                 self._nodes[name] = node
             else:
                 how = "is another host's too" if name in known else "is not among Slurm's nodes"
                 remedy = "Give its own name in fabverify_slurm_node."
-                self._excuse(host, Finding("error", f"its name {how}", remedy), view.evidence)
+                self._conclude(host, Finding("error", f"its name {how}", remedy), view.evidence)
 
     def _in_given(self, view: View, grant: Grant) -> Iterator[Plan]:
         why = skipped("busy", "it is not in the Slurm allocation that this run was given")
         for name, node in self._nodes.items():
             if name not in grant.nodes:
-                self._excuse(node.name, why, view.evidence)
+                self._conclude(node.name, why, view.evidence)
         yield from self._turn(view, grant)
 
     def _in_own(self, view: View) -> Iterator[Plan]:
@@ -165,7 +165,7 @@ class _SlurmTurns:
         why = Finding("error", f"it is not in Slurm's partition {partition}", remedy)
         for name, node in self._nodes.items():
             if name not in placed:
-                self._excuse(node.name, why, view.evidence)
+                self._conclude(node.name, why, view.evidence)
         for group in groups:
             yield from self._take_idle(view, group)
         for group in groups:
@@ -218,7 +218,7 @@ class _SlurmTurns:
 
     def _give_up(self, view: View, nodes: Sequence[SlurmNode]) -> None:
         for node in nodes:
-            self._excuse(self._nodes[node.name].name, node.excuse, view.evidence)
+            self._conclude(self._nodes[node.name].name, node.excuse, view.evidence)
 
     def _turn(self, view: View, grant: Grant) -> Iterator[Plan]:
         container = container_arguments(self._settings, grant.job)
@@ -236,18 +236,23 @@ class _SlurmTurns:
             if container:
                 deadline = self._settings.slurm_import_timeout
                 for host, why, evidence in import_image(seats, deadline, self._fleet):
-                    self._excuse(host, why, evidence)
+                    self._conclude(host, why, evidence)
                     del ready[host]
             for host in ready:
-                self._unserved.pop(host, None)
-            yield _part(self._plan, ready, self.absent)
+                self._conclude(host, Finding("pass", "granted"), view.evidence)
+            self._served.update(ready)
+            yield _part(self._plan, ready)
         finally:
             remove_containers(list(seats.values()), self._slurm)
 
-    def _excuse(self, host: str, why: Finding, evidence: str | None) -> None:
+    def _conclude(self, host: str, finding: Finding, evidence: str | None) -> None:
+        """The host is waited for no longer."""
         self._unserved.pop(host, None)
-        self.absent.append(host)
-        self._ledger.add([result_of(why, "ssh.connect", PREFLIGHT, (host,), evidence=evidence)])
+        self._ledger.add([result_of(finding, _CHECK, PREFLIGHT, (host,), evidence=evidence)])
+
+
+def _forms_of(name: str) -> tuple[str, str]:
+    return name, name.partition(".")[0]
 
 
 def _next_batch(

@@ -1,4 +1,4 @@
-"""Real slurmctld, slurmd and munged in the lab. Its compute nodes refuse SSH, through PAM."""
+"""Real slurmctld, slurmd and munged in the lab. Two nodes also have pam_slurm_adopt."""
 
 import os
 import shutil
@@ -9,6 +9,7 @@ from pathlib import Path
 from tests.lab.lab import HOSTS, SSHD_CONFIG, write
 
 NODES = HOSTS[:6]
+GUARDED = NODES[4:]
 LOGIN = HOSTS[-1]
 GUARDED_PORT = 2222
 ADOPT = Path("/lib/security/pam_slurm_adopt.so")
@@ -66,8 +67,9 @@ class SlurmLab:
         self._start(None, "/usr/sbin/slurmctld", "-Dc")
         for node in NODES:
             self._start(node, "/usr/sbin/slurmd", "-D", "-N", node)
-            sshd = f"/usr/sbin/sshd -De -f {HOME}/sshd_config -h /run/node/host_key -o PidFile=none"
-            guard = f"mount --bind {HOME}/pam.d /etc/pam.d && exec {sshd}"
+        sshd = f"/usr/sbin/sshd -De -f {HOME}/sshd_config -h /run/node/host_key -o PidFile=none"
+        guard = f"mount --bind {HOME}/pam.d /etc/pam.d && exec {sshd}"
+        for node in GUARDED:
             self._start(node, "unshare", "-m", "sh", "-c", guard)
         self.wait_until_idle()
 
@@ -109,7 +111,7 @@ class SlurmLab:
         deadline = time.monotonic() + 60
         while (states := self.command("sinfo", "-h", "-o", "%T")) != "idle":
             assert time.monotonic() < deadline, states + (self.folder / "log").read_text()[-1500:]
-            time.sleep(0.3)
+            time.sleep(0.1)
 
     def _start(self, host, *words):
         if host:

@@ -110,7 +110,6 @@ def test_ctrl_c_ends_the_ranks_and_keeps_their_log(lab, tmp_path):
 
 
 def states_of_processes(lab):
-
     return subprocess.run(
         lab.inside("ps", "-u", "ops", "-o", "s="), capture_output=True, text=True
     ).stdout

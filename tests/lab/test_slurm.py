@@ -17,7 +17,16 @@ from tests.lab.launchers import (
     shrink,
     start,
 )
-from tests.lab.slurm import CONF, GUARDED_PORT, HOME, LOGIN, NODES, SlurmLab, why_unavailable
+from tests.lab.slurm import (
+    CONF,
+    GUARDED,
+    GUARDED_PORT,
+    HOME,
+    LOGIN,
+    NODES,
+    SlurmLab,
+    why_unavailable,
+)
 
 pytestmark = pytest.mark.lab
 
@@ -59,7 +68,7 @@ def slurm(lab, booted_slurm):
     booted_slurm.reset()
     lab.on_login(LOGIN, ON_LOGIN)
     for node in NODES:
-        shrink(lab, node)
+        shrink(lab, node, gpus=2 if node == "gpu006" else 1)  # so that a job's nodes can differ
         lab.on_login(node, "echo refused >&2; exit 1")
     yield booted_slurm
     assert not ours(booted_slurm)
@@ -70,17 +79,15 @@ def ours(slurm, states="PENDING,RUNNING"):
 
 
 def skips(done):
-    return {
-        r["hosts"][0]: (r["skip_reason"], r["message"]) for r in done.results("ssh.connect", "skip")
-    }
+    skipped = done.results("slurm.allocation", "skip")
+    return {r["hosts"][0]: (r["skip_reason"], r["message"]) for r in skipped}
 
 
 def test_a_staged_run_takes_the_idle_nodes_and_names_the_slow_one(lab, slurm, tmp_path):
     slurm.occupy("gpu002")
     slurm.command("scontrol", "update", "NodeName=gpu004", "State=DRAIN", "Reason=bad fan")
     lab.behave("gpu003", "slow")
-    shrink(lab, "gpu006", gpus=1)  # so that nodes of one job differ in their ranks
-    members = {"gpu[001:005]": None, "gpu006": {"fabverify_gpu_count": 1}}
+    members = {"gpu[001:005]": None, "gpu006": {"fabverify_gpu_count": 2}}
     hosts = inventory(tmp_path, members, **THROUGH_SLURM)
     stages = [{"scope": scope, "busbw": 300} for scope in ("node", "pair", "all")]
 
@@ -93,19 +100,19 @@ def test_a_staged_run_takes_the_idle_nodes_and_names_the_slow_one(lab, slurm, tm
     }
     assert done.report["coverage"] == {"nodes": 6, "benchmarked": 4, "required": 6}
     whole = done.report["measurements"][-1]
-    assert (whole["hosts"], whole["ranks"]) == (["gpu001", "gpu005", "gpu006"], 5)
+    assert (whole["hosts"], whole["ranks"]) == (["gpu001", "gpu005", "gpu006"], 4)
     assert done.hosts_with("load.memlock", "pass") == ["gpu001", "gpu003", "gpu005", "gpu006"]
     assert done.text.count("slurm: job") == 1
     assert slurm.jobs() == ["training"]
 
 
 def test_busy_nodes_are_queued_for_in_batches(lab, slurm, tmp_path):
-    soon_free = slurm.occupy("gpu[003-005]")
+    soon_free = slurm.occupy("gpu[001-003]")
     settings = {"fabverify_slurm_wait": 100, "fabverify_slurm_batch": 2}
     install_pytorch(lab)
     lab.on_login(LOGIN, ON_LOGIN + HAS_PYTORCH)
     hosts = inventory(
-        tmp_path, "gpu[001:005]", **THROUGH_SLURM, **settings, fabverify_launcher="direct"
+        tmp_path, "gpu[001:003]", **THROUGH_SLURM, **settings, fabverify_launcher="direct"
     )
     process = start(lab, tmp_path, hosts, *playbook(tmp_path, "pair"))
     assert any("slurm: waiting" in line for line in process.stdout)
@@ -114,30 +121,41 @@ def test_busy_nodes_are_queued_for_in_batches(lab, slurm, tmp_path):
     done = finish(process, tmp_path)
 
     assert (done.code, done.problems) == (0, []), done.text
-    first, second, last = (set(m["hosts"]) for m in done.report["measurements"])
-    assert first == {"gpu001", "gpu002"}
-    assert second | last >= {"gpu003", "gpu004", "gpu005"}
-    assert done.report["coverage"]["benchmarked"] == 5
+    first, last = done.report["measurements"]
+    assert {*first["hosts"], *last["hosts"]} == set(NODES[:3])
+    assert first["evidence"] != last["evidence"]
+    assert done.report["coverage"]["benchmarked"] == 3
 
 
-def test_a_wait_that_runs_out_leaves_skips_and_no_job(lab, slurm, tmp_path):
-    slurm.occupy("gpu[001-002]", name="my-own-work", user="ops")
-    hosts = inventory(tmp_path, "gpu[001:002]", **THROUGH_SLURM, fabverify_slurm_wait=2)
+def test_each_node_that_cannot_be_had_is_told_why_and_no_job_is_left(lab, slurm, tmp_path):
+    slurm.occupy("gpu001", name="my-own-work", user="ops")
+    keys = "".join(f"[{node}]:{GUARDED_PORT} {lab.host_keys[node]}\n" for node in GUARDED)
+    write(lab.known_hosts, lab.known_hosts.read_text() + keys)
+    members = {
+        "gpu001": {**THROUGH_SLURM, "fabverify_slurm_wait": 1},
+        "gpu002": {**THROUGH_SLURM, "fabverify_slurm_reservation": "nope"},
+        **{node: {"ansible_port": GUARDED_PORT} for node in GUARDED},
+    }
 
-    done = run(lab, tmp_path, hosts, *playbook(tmp_path, "pair"))
+    done = run(lab, tmp_path, inventory(tmp_path, members), *playbook(tmp_path, "pair"))
 
-    assert (done.code, sorted(skips(done))) == (3, NODES[:2]), done.text
+    assert (done.code, list(skips(done))) == (3, ["gpu001"]), done.text
+    [refusal] = done.results("slurm.allocation", "error")
+    assert (refusal["hosts"], "reservation is invalid" in refusal["message"]) == (["gpu002"], True)
+    assert "not granted by Slurm" in done.text
+    assert done.hosts_with("ssh.connect", "error") == GUARDED
+    assert done.text.count("Set fabverify_connection: slurm") == 1
     assert slurm.jobs() == ["my-own-work"]
 
 
 def test_a_hung_job_is_stopped_at_its_deadline(lab, slurm, tmp_path):
     lab.behave("gpu002", "hang")
-    hosts = inventory(tmp_path, "gpu[001:002]", **THROUGH_SLURM, fabverify_job_timeout=6)
+    hosts = inventory(tmp_path, "gpu[001:002]", **THROUGH_SLURM, fabverify_job_timeout=4)
 
     done = run(lab, tmp_path, hosts, *playbook(tmp_path, "all"))
 
     [failure] = done.problems
-    assert (done.code, failure["message"]) == (1, "hung before any result; stopped at 6 s")
+    assert (done.code, failure["message"]) == (1, "hung before any result; stopped at 4 s")
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL, "scancel"])
@@ -150,7 +168,7 @@ def test_however_a_run_is_stopped_no_job_is_left_and_no_node_blamed(lab, slurm, 
             lab.on_login(node, "")
     hosts = inventory(tmp_path, "gpu[001:002]", **settings)
     process = start(lab, tmp_path, hosts, *playbook(tmp_path, "all"))
-    lab.wait_until(lambda: sum(p.startswith(BINARY) for p in lab.processes_of_ops()) == 4)
+    lab.wait_until(lambda: sum(p.startswith(BINARY) for p in lab.processes_of_ops()) == 2)
 
     if how == "scancel":
         slurm.command("scancel", "--user=ops")
@@ -165,36 +183,16 @@ def test_however_a_run_is_stopped_no_job_is_left_and_no_node_blamed(lab, slurm, 
 
 
 def test_inside_an_allocation_it_uses_that_one_and_leaves_it(lab, slurm, tmp_path):
-    job = slurm.occupy("gpu[001-002]", name="mine")
+    job = slurm.occupy("gpu001", name="mine")
     env = {"SLURM_CONF": CONF, "SLURM_JOB_ID": job, "PATH": "/run/node/bin:/usr/bin:/bin"}
-    hosts = inventory(tmp_path, "gpu[001:003]", fabverify_connection="slurm")
+    hosts = inventory(tmp_path, "gpu[001:002]", fabverify_connection="slurm")
 
     done = run(lab, tmp_path, hosts, "-t", "limits", env=env)
 
-    assert done.hosts_with("limits.memlock", "pass") == NODES[:2], done.text
-    assert (done.code, list(skips(done))) == (3, ["gpu003"])
-    assert "Slurm granted only 2 of 3 nodes" in done.text
+    assert done.hosts_with("limits.memlock", "pass") == ["gpu001"], done.text
+    assert (done.code, list(skips(done))) == (3, ["gpu002"])
+    assert "Slurm granted only 1 of 2 nodes" in done.text
     assert slurm.jobs() == ["mine"]
-
-
-def test_a_refusal_by_pam_slurm_adopt_names_the_setting(lab, slurm, tmp_path):
-    keys = "".join(f"[{node}]:{GUARDED_PORT} {lab.host_keys[node]}\n" for node in NODES)
-    write(lab.known_hosts, keys)
-
-    done = run(lab, tmp_path, inventory(tmp_path, "gpu[001:003]", ansible_port=GUARDED_PORT))
-
-    assert (done.code, done.hosts_with("ssh.connect", "error")) == (3, NODES[:3])
-    assert done.text.count("Set fabverify_connection: slurm") == 1, done.text
-
-
-def test_a_job_that_slurm_refuses_is_an_error_in_its_words(lab, slurm, tmp_path):
-    hosts = inventory(tmp_path, "gpu[001:002]", **THROUGH_SLURM, fabverify_slurm_reservation="nope")
-
-    done = run(lab, tmp_path, hosts)
-
-    assert done.code == 3
-    refusals = ["reservation is invalid" in r["message"] for r in done.results("ssh.connect")]
-    assert refusals == [True, True]
 
 
 def test_an_image_is_imported_once_under_a_deadline_of_its_own(lab, slurm, tmp_path):
@@ -204,16 +202,16 @@ def test_an_image_is_imported_once_under_a_deadline_of_its_own(lab, slurm, tmp_p
     lab.on_login(LOGIN, f"{ON_LOGIN}PATH={HOME}/pyxis:$PATH")
     settings = {
         "fabverify_slurm_container_args": "--container-image=nccl.sqsh",
-        "fabverify_slurm_import_timeout": 4,
+        "fabverify_slurm_import_timeout": 3,
         "fabverify_command_prefix": ["sh", "-c", '[ "$IN_IMAGE" ] && exec "$@"', "-"],
     }
-    hosts = inventory(tmp_path, {"gpu001": None, "gpu003": None}, **THROUGH_SLURM, **settings)
+    hosts = inventory(tmp_path, {"gpu006": None, "gpu003": None}, **THROUGH_SLURM, **settings)
 
     done = run(lab, tmp_path, hosts, *playbook(tmp_path, "node"))
 
     [error] = done.problems
     assert (error["status"], error["hosts"]) == ("error", ["gpu003"]), done.text
-    assert "not imported: not done in 4 s" in error["message"]
-    assert done.hosts_with("nccl.bandwidth", "pass") == ["gpu001"]
-    imported, removed = (slurm.folder / "pyxis/gpu001").read_text().splitlines()
+    assert "not imported: not done in 3 s" in error["message"]
+    assert done.hosts_with("nccl.bandwidth", "pass") == ["gpu006"]
+    imported, removed = (slurm.folder / "pyxis/gpu006").read_text().splitlines()
     assert removed == f"remove --force pyxis_{imported.removeprefix('import ')}"
