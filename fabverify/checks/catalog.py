@@ -60,6 +60,12 @@ _OF_THE_RUN = (
         "Nothing else can be said of a node that does not.",
     ),
     Entry(
+        "slurm.allocation",
+        "`sinfo` and `salloc`",
+        "Slurm grants the node.",
+        "A node that is busy or drained is not tested, and counts against coverage.",
+    ),
+    Entry(
         "nccl.run",
         "a benchmark's output",
         "The benchmark runs as one job and computes the right values.",

@@ -33,6 +33,8 @@ def memlock(node: Subject) -> Iterator[Finding]:
     login, job = known(node.facts.login_limits), need(node.facts.job_limits).memlock
     kind = "soft" if job.hard >= wanted_memlock(node) else "-"
     remedy = f"Put `USER {kind} memlock unlimited` in /etc/security/limits.d/; sshd needs UsePAM."
+    if node.settings.connection == "slurm":  # srun passes on the login node's own limit
+        remedy = _IN_SLURMD
     if login and login.memlock != job:
         remedy = _IN_CONTAINER if node.settings.command_prefix else "Correct fabverify_prologue."
     yield judge_memlock(node, job, where_jobs_run(node), remedy)

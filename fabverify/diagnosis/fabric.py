@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Literal
 
-from fabverify.model.results import Culprit, Result
+from fabverify.model.results import WAYS_IN, Culprit, Result
 
 _SUBJECTS = ("ib.", "switch.", "cabling.", "roce.path")
 _ON_THE_NODE = ("rdma.devices", "rdma.link")
@@ -42,7 +42,7 @@ def with_fabric_causes(results: Sequence[Result]) -> list[Result]:
         if result.status in ("fail", "warn") and not result.cluster_wide
     }
     by_check = {result.check: result for result in reversed(failures)}
-    nodes = {result.hosts[0] for result in results if result.check == "ssh.connect"}
+    nodes = {host for result in results if result.check in WAYS_IN for host in result.hosts}
     on_trunk = {
         device: result
         for result in failures

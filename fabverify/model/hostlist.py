@@ -10,6 +10,7 @@ MAX_HOSTS = 100_000
 
 # Other characters are operators or wildcards to NodeSet.
 _FOLDABLE = re.compile(r"[A-Za-z_][\w.-]*", re.ASCII)
+_PATTERN = re.compile(r"(?:[^,[]|\[[^][]*\])+")  # what stands between the commas of a list
 _BRACKET = re.compile(r"\[([^]]*)\]")
 
 
@@ -33,8 +34,12 @@ def unfold(folded: str) -> list[str]:
 
 def _count(folded: str) -> int:
     """An upper bound, taken before anything is expanded."""
+    return sum(map(_count_one, _PATTERN.findall(folded)))
+
+
+def _count_one(pattern: str) -> int:
     total = 1
-    for ranges in _BRACKET.findall(folded):
+    for ranges in _BRACKET.findall(pattern):
         spans = re.findall(r"(\d+)(?:-(\d+))?", ranges)
         total *= sum(abs(int(last or first) - int(first)) + 1 for first, last in spans)
     return total

@@ -10,7 +10,7 @@ from typing import Literal
 from fabverify import __version__
 from fabverify.model.benchmarks import Measurement
 from fabverify.model.comparison import HISTORY, Comparison
-from fabverify.model.results import Culprit, Finding, Result, Status, result_of, skipped
+from fabverify.model.results import WAYS_IN, Culprit, Finding, Result, Status, result_of, skipped
 from fabverify.model.text import counted
 
 Verdict = Literal["pass", "fail", "incomplete", "interrupted"]
@@ -141,6 +141,6 @@ def _completeness(results: Sequence[Result], coverage: Coverage, stop: Stop | No
         remedy = "Run again when the nodes are free, or lower fabverify_min_coverage."
         return Finding("error", shortfall, remedy)
     # Logging in proves nothing about the cluster.
-    if any(r.status != "skip" and (r.check, r.status) != ("ssh.connect", "pass") for r in results):
+    if any(r.status != "skip" and (r.check not in WAYS_IN or r.status != "pass") for r in results):
         return Finding("pass", f"finished: {coverage}")
     return Finding("error", "nothing was checked", "Look at the tags and `when` conditions.")

@@ -13,6 +13,8 @@ ExpectedFrom = Literal["inventory", "playbook", "option", "profile", "peers", "m
 WORST_FIRST: tuple[Status, ...] = ("fail", "error", "warn", "skip", "pass")
 PREFLIGHT = "preflight"
 POSTFLIGHT = "postflight"
+# The checks that say only whether a node could be had at all
+WAYS_IN = ("ssh.connect", "slurm.allocation")
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,13 +7,14 @@ from dataclasses import dataclass, replace
 from fabverify.model.comparison import HISTORY, EarlierFinding
 from fabverify.model.hostlist import fold
 from fabverify.model.record import RunRecord
-from fabverify.model.results import PREFLIGHT, WORST_FIRST, Culprit, Result, Status
+from fabverify.model.results import PREFLIGHT, WAYS_IN, WORST_FIRST, Culprit, Result, Status
 from fabverify.model.text import counted
 from fabverify.reports.unverified import unverified
 from fabverify.reports.wording import blame, day, hosts_of, minute
 
 NEW = "new"
 
+_UNREACHED = {"ssh.connect": "no answer", "slurm.allocation": "not granted by Slurm"}
 _TALLY_WORDS: dict[Status, str] = {
     "pass": "passed",
     "fail": "failed",
@@ -252,16 +253,16 @@ def _skips(results: Iterable[Result]) -> tuple[Entry, ...]:
     """What follows from a finding that is shown anyway comes last."""
     by_reason: defaultdict[str, list[Result]] = defaultdict(list)
     for result in results:
-        is_unreached = result.check == "ssh.connect" and result.status == "error"
+        is_unreached = result.check in WAYS_IN and result.status == "error"
         if is_unreached or (result.status == "skip" and result.hosts):
-            by_reason["no answer over SSH" if is_unreached else result.message].append(result)
+            by_reason[_UNREACHED[result.check] if is_unreached else result.message].append(result)
     ordered = sorted(by_reason.items(), key=lambda each: each[1][0].skip_reason == "blocked")
     return tuple(Entry("skip", hosts_of(group), _skipped(group), why) for why, group in ordered)
 
 
 def _skipped(group: Sequence[Result]) -> str:
     """Names whole stages where they were skipped whole, and single checks otherwise."""
-    if group[0].check == "ssh.connect":
+    if group[0].check in WAYS_IN:
         return "everything"
     checks = dict.fromkeys(result.check for result in group)
     stages = _stages(result for result in group if result.stage != PREFLIGHT)

@@ -15,6 +15,7 @@ from fabverify.facts.limits import Limit
 from fabverify.facts.node import NodeFacts
 from fabverify.inventory.settings import Settings
 from fabverify.model.benchmarks import Measurement
+from fabverify.model.hostlist import fold
 from fabverify.model.plain import Packed, plain
 from fabverify.model.record import Coverage, RunRecord, Stop, completeness
 from fabverify.model.results import Result, result_of, worst
@@ -38,6 +39,7 @@ class Ledger:
         # Like nodes say the same things, which are then cleaned and kept only once.
         self._clean = lru_cache(_CLEANED_TEXTS)(lambda text: self.redact(printable(text)))
         self.roster = Roster()
+        self.turn = plan  # the part of the plan that is being played
         self.tasks_done = 0
         self.rank_memlocks: dict[str, Limit] = {}  # the lowest that a rank has had on each host
         self.leaves: dict[str, str] = {}  # for each host, the leaf switches that it was found under
@@ -55,6 +57,12 @@ class Ledger:
             offered = with_offer(result, self._settings)
             cleaned = self._cleaned(under_policy(offered, self._settings, self._today))
             earlier = self._results.get(cleaned.id)
+            is_of_a_part = cleaned.cluster_wide and (cleaned.test or self.turn is not self._plan)
+            if earlier and is_of_a_part and set(earlier.hosts) != set(cleaned.hosts):
+                # It is about other nodes, such as another of Slurm's batches, so both stand.
+                item = f"{cleaned.item or ''} {fold(cleaned.hosts)}".strip()
+                cleaned = replace(cleaned, item=item)
+                earlier = self._results.get(cleaned.id)
             self._results[cleaned.id] = worst([earlier, cleaned]) if earlier else cleaned
 
     def add_devices(self, settings: Mapping[str, Settings]) -> None:
@@ -79,7 +87,7 @@ class Ledger:
     def out_of_time(self) -> None:
         """Gives every check of the unfinished tasks a result on each host that it did not reach."""
         had = {(r.stage, r.test, r.check, h) for r in self._results.values() for h in r.hosts}
-        tasks = [task for play in self._plan.plays for task in play.tasks]
+        tasks = [task for play in self.turn.plays for task in play.tasks]
         left = [
             result
             for task in tasks[self.tasks_done :]

@@ -26,6 +26,7 @@ class Output:
         self.folder = folder or _new_folder()
         self._files = [(junit_copy, REPORTS["junit.xml"])] if junit_copy else []
         self._files += [(self.folder / name, render) for name, render in REPORTS.items()]
+        self.subfolder = ""  # of the evidence that is saved from now on
         self._folders: Counter[str] = Counter()
 
     def write_reports(self, record: RunRecord) -> None:
@@ -73,7 +74,7 @@ class Output:
             parts.append(f"=== stderr\n{transcript.stderr}\n")
         if transcript.trouble:
             parts.append(f"=== connection\n{transcript.trouble.message}\n")
-        path = f"{_EVIDENCE}/{kind}/{quote(name, safe='')[:200]}.txt"
+        path = f"{_EVIDENCE}/{self.subfolder}{kind}/{quote(name, safe='')[:200]}.txt"
         replace_file(self.folder / path, map(redact, parts))
         return path
 

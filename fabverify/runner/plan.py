@@ -34,12 +34,14 @@ class PlannedTask:
     action: tuple[Check, ...] | Stage | FabricTask
     hosts: tuple[str, ...]
     becomes: bool = False
+    elsewhere: int = 0  # how many more hosts it has outside this turn
 
 
 @dataclass(frozen=True, slots=True)
 class PlannedPlay:
     nodes: tuple[Node, ...]
     tasks: tuple[PlannedTask, ...]
+    elsewhere: int = 0  # how many more nodes it has outside this turn
 
 
 @dataclass(frozen=True, slots=True)

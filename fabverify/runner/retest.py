@@ -9,6 +9,7 @@ from pathlib import Path, PurePosixPath
 
 from fabverify.model.errors import InputError, Origin
 from fabverify.model.record import RunRecord
+from fabverify.model.results import WAYS_IN
 from fabverify.reports.saved import read_saved_run
 from fabverify.runner.ledger import Ledger
 from fabverify.runner.options import DEFAULT_PLAYBOOK, RunOptions, folder_of_run
@@ -46,7 +47,7 @@ class Retest:
 
     def narrowed(self, plan: Plan) -> Plan:
         earlier, nodes = self._earlier, plan.nodes.keys()
-        logins = (result for result in earlier.results if result.check == "ssh.connect")
+        logins = (result for result in earlier.results if result.check in WAYS_IN)
         known = {host for result in logins for host in result.hosts}
         if known and known.isdisjoint(nodes):
             raise InputError(_OPTION, "that run had none of these nodes")

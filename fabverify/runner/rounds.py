@@ -72,13 +72,13 @@ class StageRun:
         self._nodes = nodes
         self._fleet = fleet
         self._ledger = ledger
-        self._unreachable = len(task.hosts) - len(nodes)
+        self._unreachable = len(task.hosts) + task.elsewhere - len(nodes)
         subjects = [node.subject for node in nodes.values()]
         self._layout = layout = layout_of(stage, subjects, ledger.leaves)
         self._is_shared = shares_uplinks(stage, subjects)
         self._trials: list[Trial] = []
         self._seen_idle: dict[str, float] = {}
-        self.absent = dict(self._excuses(len(task.hosts)))
+        self.absent = dict(self._excuses(len(task.hosts) + task.elsewhere))
         self._rails = {h: rails_of(nodes[h].subject) for h in self._free if stage.is_by_rail}
         venue, benchmark = Venue(stage, nodes, layout, self._rails), stage.benchmark
         self.tester: Tester = (

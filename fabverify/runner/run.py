@@ -80,8 +80,10 @@ def _play(plan: Plan, fleet: Fleet, ledger: Ledger) -> None:
     for notice in (*plan.notices, *prepare_logins(targets)):
         fleet.progress.say(f"note: {notice}")
     with closing(turns(plan, fleet, ledger)) as parts:
-        for part in parts:
-            ledger.tasks_done = 0
+        for number, part in enumerate(parts, 1):
+            ledger.turn, ledger.tasks_done = part, 0
+            # A node that comes back as a partner keeps the evidence of its own turn.
+            fleet.output.subfolder = f"turn-{number}/" if number > 1 else ""
             _play_turn(part, fleet, ledger)
 
 
@@ -92,7 +94,7 @@ def _play_turn(plan: Plan, fleet: Fleet, ledger: Ledger) -> None:
     for number, play in enumerate(plan.plays, 1):
         if play.tasks and play.nodes != surveyed:
             folder = "facts" if not surveyed else f"facts-play-{number}"
-            surveyed, nodes = play.nodes, survey(play.nodes, folder, fleet, ledger)
+            surveyed, nodes = play.nodes, survey(play.nodes, folder, fleet, ledger, play.elsewhere)
         launcher = Launcher(nodes, fleet)
         for task in play.tasks:
             if isinstance(task.action, Stage):

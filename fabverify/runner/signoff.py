@@ -9,7 +9,7 @@ from fabverify.diagnosis.culprits import culprits_of
 from fabverify.model.benchmarks import Measurement
 from fabverify.model.hostlist import fold
 from fabverify.model.record import Coverage, RunRecord, completeness
-from fabverify.model.results import POSTFLIGHT, WORST_FIRST, Finding, Result, result_of
+from fabverify.model.results import POSTFLIGHT, WAYS_IN, WORST_FIRST, Finding, Result, result_of
 from fabverify.runner.reopening import LEFT_OUT, Topic, benchmark_topic, topic_of
 
 _ANSWERS = ("pass", "warn", "fail")
@@ -116,7 +116,7 @@ class _Merge:
 
     def _is_superseded(self, before: Result, after: Result | None) -> bool:
         hosts, question = set(before.hosts), _question(before)
-        if before.check != "ssh.connect" and not self._is_due(before):
+        if before.check not in WAYS_IN and not self._is_due(before):
             return False
         if before.status in ("error", "skip"):  # it told nothing, so nothing is lost
             if after and after.status == "error":

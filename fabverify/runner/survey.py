@@ -30,7 +30,9 @@ class Surveyed:
         return replace(self, become=replace(self.become, enabled=True))
 
 
-def survey(nodes: Sequence[Node], folder: str, fleet: Fleet, ledger: Ledger) -> dict[str, Surveyed]:
+def survey(
+    nodes: Sequence[Node], folder: str, fleet: Fleet, ledger: Ledger, elsewhere: int = 0
+) -> dict[str, Surveyed]:
     """A node that does not answer gets one result here, and is absent from what is returned."""
     errands = [
         Errand(node.name, node.target, collection_script(node.settings, become=node.become))
@@ -61,7 +63,7 @@ def survey(nodes: Sequence[Node], folder: str, fleet: Fleet, ledger: Ledger) -> 
         )
     answered = [node for node in nodes if node.name in facts]
     expected = expectations_of(
-        {node.name: (node.settings, facts[node.name]) for node in answered}, len(nodes)
+        {node.name: (node.settings, facts[node.name]) for node in answered}, len(nodes) + elsewhere
     )
     return {
         node.name: Surveyed(

@@ -44,12 +44,12 @@ def judge_job(
     stage: Stage, lineup: Lineup, job: Job, output: JobOutput, setting: Setting
 ) -> tuple[Trial, Measurement]:
     run = read_run([*output.transcript.stderr.split("\n"), *output.reply.output.split("\n")])
-    correctness = _correctness(job, output, run)
+    correctness = output.void or _correctness(job, output, run)
     if stage.over == "nvlink" and correctness.status == "pass" and _left_nvlink_idle(job, run):
         correctness = _NOT_OVER_NVLINK  # one tray's fault sends the whole job over the network
     has_run = correctness.status in ("pass", "warn")
     if has_run:
-        correctness = replace(correctness, message=correctness.message + output.credit)
+        correctness = output.credited(correctness)
     has_sharp = any("sharp" in log.features for log in run.logs.values())
     yardstick = Yardstick(job, replace(setting, has_sharp=has_sharp))
     expected = tuple(_expected(yardstick, run.rows))

@@ -80,7 +80,8 @@ def why_unavailable():
 
 def write(path, text, mode=0o644):
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(text)
+    if not (path.is_file() and path.read_text() == text):  # truncating costs far more
+        path.write_text(text)
     path.chmod(mode)
 
 
