@@ -15,10 +15,10 @@ from fabverify.switches.ports import SwitchPort
 from fabverify.switches.replies import (
     CONFIG,
     VERSION,
-    fit_to_save,
     parse_config,
     parse_ports,
     parse_version,
+    without_secrets,
 )
 from fabverify.switches.switch import Switch
 from fabverify.switches.systems import SYSTEMS
@@ -36,13 +36,9 @@ def read_switches(switches: Sequence[Switch], fleet: Fleet) -> dict[str, SwitchR
         read = partial(_read, transcript=transcript)
         version = read("its version", partial(parse_version, system, replies.get(VERSION)))
         config = read("its configuration", partial(parse_config, system, replies.get(CONFIG)))
-        if CONFIG in replies:
-            reply = replace(replies[CONFIG], output=fit_to_save(known(config)))
-            transcript = replace(transcript, replies={**replies, CONFIG: reply})
-        ports = _ports(switch, config, transcript)
-        trouble = _trouble(transcript)
+        ports, evidence = _ports(switch, config, transcript), save(known(config))
         readings[switch.name] = SwitchReading(
-            switch, save(transcript), trouble, version, config, ports
+            switch, evidence, _trouble(transcript), version, config, ports
         )
     return readings
 
@@ -55,7 +51,7 @@ def with_later_ports(
     for switch, transcript, save in _asked("Reading switch counters", work, fleet):
         first = readings[switch.name]
         ports = _ports(switch, first.config, transcript)
-        later[switch.name] = replace(first, later_ports=ports, later_evidence=save(transcript))
+        later[switch.name] = replace(first, later_ports=ports, later_evidence=save(None))
     return later
 
 
@@ -86,18 +82,22 @@ def _steps(switch: Switch, commands: Mapping[str, str]) -> list[Step]:
 
 def _asked(
     title: str, work: Sequence[tuple[Switch, Mapping[str, str]]], fleet: Fleet
-) -> Iterator[tuple[Switch, Transcript, Callable[[Transcript], str]]]:
-    """Each transcript as it ends, with a function that saves it once it is fit for that."""
+) -> Iterator[tuple[Switch, Transcript, Callable[[Config | None], str]]]:
+    """Each transcript as it ends, and what saves it, given the configuration that it holds."""
     if not work:
         return
     folder = fleet.output.unused_folder("switches")
     steps = [(switch.target, _steps(switch, commands)) for switch, commands in work]
+
+    def save(name: str, script: Script, transcript: Transcript, config: Config | None) -> str:
+        fit = replace(transcript, replies=without_secrets(transcript.replies, config))
+        return fleet.output.save_evidence(folder, name, script, fit, fleet.redact)
+
     with fleet.progress.activity(title, len(work)) as advance:
         for index, transcript in run_on_switches(fleet.pool.client, steps, fleet.pool.forks):
             advance()
             switch, script = work[index][0], Script(steps[index][1])
-            save = partial(fleet.output.save_evidence, folder, switch.name, script)
-            yield switch, transcript, partial(save, redact=fleet.redact)
+            yield switch, transcript, partial(save, switch.name, script, transcript)
 
 
 def _trouble(transcript: Transcript) -> Unknown | None:

@@ -20,7 +20,7 @@ HEADER = ("device_a", "port_a", "device_b", "port_b")
 
 _SEPARATORS = ",;\t|"
 _MAX_TITLE_ROWS = 100
-_PORT_WORDS = {"port", "interface", "intf", "iface", "if", "nic", "hca", "adapter"}
+_PORT_WORDS = {"port", "interface", "intf", "iface", "if", "nic", "hca", "adapter", "termination"}
 _DEVICE_WORDS = {
     "device",
     "host",
@@ -44,7 +44,10 @@ _DATE = re.compile(
     rf"\d+[-. ]+{_MONTH}.*|{_MONTH}[-. ]+\d+|\d+[/.]\d+[/.]\d{{4}}|\d{{4}}[-/]\d+[-/]\d+.*",
     re.IGNORECASE,
 )
-_NO_CABLE = re.compile(r"#|(?:grand |sub)?total:?$", re.IGNORECASE)
+_BROKEN_FORMULA = re.compile(r"#(?:N/A|NV|[A-Z/0]+[!?])")
+# A comment or a sum. #12 is a cable's number.
+_NO_CABLE = re.compile(r"#(?! ?\d+$)|(?:grand |sub)?total:?$", re.IGNORECASE)
+_STAYS_AS_IT_IS = re.compile(r"[A-Za-z_].*|0x.*|0|[1-9]\d{0,10}")
 
 _Row = tuple[int, list[str]]  # its line in the file, and its cells
 
@@ -77,8 +80,9 @@ def read_cable_plan(path: Path) -> tuple[PlannedCable, ...]:
 
 def cable_plan_text(cables: Iterable[tuple[End, End]]) -> str:
     def as_text(cell: str) -> str:
-        """A spreadsheet would run =1+1, and make a date of 1/1."""
-        return f"'{cell}" if re.match(r"[=+@-]|\d+/", cell) else cell
+        """A spreadsheet would run =1+1, make a date of 1/1 or mar1, and a number of 1e5 or 007."""
+        is_safe = _STAYS_AS_IT_IS.fullmatch(cell) and not re.fullmatch(rf"(?i){_MONTH}-?\d+", cell)
+        return cell if is_safe else f"'{cell}"
 
     text = io.StringIO()
     rows = ([as_text(cell) for cell in (*near, *far)] for near, far in cables)
@@ -118,12 +122,16 @@ def _rows(text: str, separator: str, source: str) -> Iterator[_Row]:
     line = 1
     try:
         for cells in reader:
-            if reader.line_num > line and any(cell.count(separator) > 2 for cell in cells):
+            if reader.line_num > line and any(_holds_a_row(c, separator) for c in cells):
                 raise csv.Error("a quotation mark is not closed")  # it swallows the rows below
             yield line, [_tidy(cell) for cell in cells]
             line = reader.line_num + 1
     except csv.Error as error:
         raise InputError(Origin(source, line), f"not valid CSV: {error}") from None
+
+
+def _holds_a_row(cell: str, separator: str) -> bool:
+    return any(line.count(separator) > 2 for line in cell.split("\n")[1:])
 
 
 def _tidy(cell: str) -> str:
@@ -178,7 +186,9 @@ def _cable(
 ) -> PlannedCable | None:
     values = [cells[column] if column < len(cells) else "" for column in columns]
     filled = [cell for cell in cells if cell]
-    if not any(values) or _NO_CABLE.match(filled[0]):
+    if broken := next(filter(_BROKEN_FORMULA.fullmatch, values), None):
+        raise InputError(origin, f"a formula has left {broken} in it")
+    if not any(values) or (_NO_CABLE.match(filled[0]) and not _BROKEN_FORMULA.match(filled[0])):
         return None
     if len(filled) == 1 and not re.search(f"[{_SEPARATORS}].*[{_SEPARATORS}]", filled[0]):
         return None  # a title between the cables, such as "Rack 2"

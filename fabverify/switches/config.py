@@ -19,6 +19,7 @@ ANY_WORDS = "..."
 _MAX_WORDS = 300  # in a line; what follows is kept as one word
 _MAX_DEPTH = 50
 _MAX_RANGE = 4096
+_NUMBER_LIST = re.compile(r"\d{1,10}(?:[,-]\d{1,10})*")
 _RANGE = re.compile(r"([a-z][a-z0-9]*?)?(\d+)(?:-(\d+))?(?:([sp])(\d+)(?:-(\d+))?)?")
 
 
@@ -64,7 +65,8 @@ class Config:
     def matching(self, pattern: Sequence[str]) -> dict["Config", Line]:
         """The branches that the pattern leads to, each with the words on the way there.
 
-        A word of it is a glob, or several joined by `|`. `...` is any number of words.
+        A word of it is a glob, or several joined by `|`. `...` is any number of words. A number
+        also matches a list that has it, such as 3,24-31.
         """
         found: dict[Config, Line] = {self: ()}
         for wanted in pattern:
@@ -76,14 +78,22 @@ _NOTHING = Config()
 
 
 def _next_words(found: dict[Config, Line], wanted: str) -> dict[Config, Line]:
-    if not re.search(r"[*?[|]", wanted):
+    if not re.search(r"[*?[|]|^\d+$", wanted):
         return {n.under(wanted): (*way, wanted) for n, way in found.items() if n.under(wanted)}
     return {
         branch: (*way, word)
         for node, way in found.items()
         for word, branch in node.branches.items()
-        if word == wanted or any(fnmatchcase(word, glob) for glob in wanted.split("|"))
+        if word == wanted
+        or any(fnmatchcase(word, one) or _lists(word, one) for one in wanted.split("|"))
     }
+
+
+def _lists(word: str, number: str) -> bool:
+    if word.isdecimal() or not number.isdecimal() or not _NUMBER_LIST.fullmatch(word):
+        return False
+    spans = (part.split("-") for part in word.split(","))
+    return any(int(span[0]) <= int(number) <= int(span[-1]) for span in spans)
 
 
 def _descendants(found: dict[Config, Line]) -> dict[Config, Line]:
@@ -118,9 +128,13 @@ def flat(text: str) -> Iterator[Line]:
 
 def braced(text: str) -> Iterator[Line]:
     """Junos. A list in brackets gives a line for each member, as `display set` does."""
+    return (line for line in _statements(text) if "inactive:" not in line)
+
+
+def _statements(text: str) -> Iterator[Line]:
     sections: list[Line] = [()]
     pending: list[str] = []
-    for token in re.findall(r'"(?:[^"\\]|\\.)*"|/\*.*?\*/|#[^\n]*|[{};]|[^\s{};]+', text):
+    for token in re.findall(r'(?s)"(?:[^"\\]|\\.)*"|/\*.*?\*/|#[^\n]*|[{};]|[^\s{};]+', text):
         if token == "{":
             sections.append((*sections[-1], *pending))
             _refuse_depth(len(sections))
@@ -132,7 +146,7 @@ def braced(text: str) -> Iterator[Line]:
         elif token == ";":
             yield (*sections[-1], *pending)
         elif not token.startswith(("#", "/*")):
-            pending.append(token)
+            pending += [token] * (token != "protect:")
             continue
         pending = []
     if len(sections) > 1:

@@ -1,6 +1,7 @@
 """Cumulus Linux 5: state from NVUE's JSON, and QoS from its applied configuration."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 from fabverify.switches.config import Config, numbers
@@ -25,9 +26,30 @@ from fabverify.switches.ports import (
 
 _GLOBAL = "default-global"
 _OFF = ("off", "disable", "disabled")
-# What `nv set qos roce` stands for.
-_ROCE_PRIORITY = 3
-_ROCE_CLASSES = {priority: priority if priority in (3, 6) else 0 for priority in PRIORITIES}
+_SAME_CLASSES = {priority: priority for priority in PRIORITIES}
+
+
+@dataclass(frozen=True, slots=True)
+class _Mode:
+    """What a mode of `nv set qos roce` stands for, as the user guide's tables give it."""
+
+    trust: str
+    priority_of_dscp: Mapping[int, int]
+    class_of_priority: Mapping[int, int]
+    paused: frozenset[int]
+    marking: frozenset[int]  # traffic classes
+
+
+_NO_ROCE = _Mode("l2", BY_TOP_BITS, _SAME_CLASSES, frozenset(), frozenset([0]))
+_ROCE_CLASSES = dict.fromkeys(PRIORITIES, 0) | {3: 3, 6: 6}
+_LOSSLESS = _Mode("both", BY_TOP_BITS, _ROCE_CLASSES, frozenset([3]), frozenset([0, 3]))
+_MULTI_TC = {1: 1, 2: 1, 3: 2, 4: 2, 5: 3, 6: 3} | dict.fromkeys(range(11, 41), 4)
+_MODES = {
+    "lossless": _LOSSLESS,
+    "lossless-single-ipool": _LOSSLESS,
+    "lossy": replace(_LOSSLESS, paused=frozenset()),
+    "lossy-multi-tc": _Mode("both", _MULTI_TC, _SAME_CLASSES, frozenset(), frozenset([1, 2, 3])),
+}
 
 
 def parse_ports(replies: Mapping[str, str], config: Config) -> list[SwitchPort]:
@@ -84,36 +106,42 @@ def _assigned(table: Config, field: str) -> dict[int, int]:
     return {n: value for key, value in values.items() if value is not None for n in numbers([key])}
 
 
+def _mode(roce: Config) -> _Mode:
+    if not roce or (roce.value("enable") or roce.value("state")) in _OFF:
+        return _NO_ROCE
+    if (name := roce.value("mode") or "lossless") not in _MODES:
+        raise ValueError(f"the RoCE mode {name} is not known")
+    return _MODES[name]
+
+
 def _qos(name: str, config: Config) -> PortQos:
-    qos, roce = config.under("qos"), config.under("qos", "roce")
-    has_roce = bool(roce) and (roce.value("enable") or roce.value("state")) not in _OFF
+    qos, mode = config.under("qos"), _mode(config.under("qos", "roce"))
 
-    def profile(kind: str) -> tuple[Config, bool]:
-        """The port's profile, and whether it is the one that the RoCE mode fills in."""
+    def profile(kind: str) -> tuple[Config, _Mode]:
+        """The port's profile, and its defaults. The RoCE mode fills in only the global one."""
         chosen = config.value("interface", name, "qos", kind, "profile") or _GLOBAL
-        return qos.under(kind, chosen), has_roce and chosen == _GLOBAL
+        return qos.under(kind, chosen), mode if chosen == _GLOBAL else _NO_ROCE
 
-    mapping, is_preset = profile("mapping")
-    trust = mapping.value("trust") or ("both" if is_preset else "l2")
+    mapping, preset = profile("mapping")
+    trust = mapping.value("trust") or preset.trust
+    priorities = {**preset.priority_of_dscp, **_assigned(mapping.under("dscp"), "switch-priority")}
 
-    pfc, is_preset = profile("pfc")
-    is_lossless = is_preset and roce.value("mode") in (None, "lossless")
-    paused = numbers(pfc.under("switch-priority")) or frozenset([_ROCE_PRIORITY] * is_lossless)
+    pfc, preset = profile("pfc")
+    paused = numbers(pfc.under("switch-priority")) or preset.paused
     is_one_way = pfc.value("rx") in _OFF or pfc.value("tx") in _OFF
 
-    congestion, is_preset = profile("congestion-control")
-    marking = {0, _ROCE_CLASSES[_ROCE_PRIORITY]} if is_preset else {0}
+    congestion, preset = profile("congestion-control")
+    marking = preset.marking
     for queue in congestion.under("traffic-class"):
         if state := congestion.value("traffic-class", queue, "ecn"):
             marking = marking - numbers([queue]) if state in _OFF else marking | numbers([queue])
-    queues = dict(_ROCE_CLASSES) if has_roce else {priority: priority for priority in PRIORITIES}
     remapped = qos.under("egress-queue-mapping", _GLOBAL, "switch-priority")
-    queues |= _assigned(remapped, "traffic-class")
+    queues = {**mode.class_of_priority, **_assigned(remapped, "traffic-class")}
 
     return PortQos(
         trusts_dscp=trust in ("l3", "both"),
         trusts_pcp=trust in ("l2", "both"),
-        priority_of_dscp=BY_TOP_BITS | _assigned(mapping.under("dscp"), "switch-priority"),
+        priority_of_dscp=priorities,
         pfc=frozenset() if is_one_way else paused,
         ecn=frozenset(priority for priority, queue in queues.items() if queue in marking),
     )

@@ -44,7 +44,7 @@ _STATE = re.compile(
     r'0x([0-9a-f]{16}) ".*?" +\d+ +(\d+)\[[ \d]*\] ==\(.*?(\w+)/ *([\w ]+)\)==>(.*)'
 )
 # Attributes 0x10 to 0x15 describe nodes and ports. Vendors' own may be refused without harm.
-_UNANSWERED = re.compile(r"Attr 0x1[0-5]:\w+\) bad status|timed out")
+_UNANSWERED = re.compile(r"Attr 0x1[0-5]:\w+\) bad status")
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,11 +3,12 @@
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 
 from fabverify.model.text import excerpt, printable
 from fabverify.remote.script import Reply
 from fabverify.switches.config import Config
-from fabverify.switches.masking import masked, masked_text
+from fabverify.switches.masking import masked, masked_json, masked_text
 from fabverify.switches.ports import Adapter, SwitchPort
 from fabverify.switches.systems import System
 
@@ -74,6 +75,13 @@ def parse_ports(
     if not ports:
         raise ValueError("the switch lists no port")
     return {port.name: port for port in ports}
+
+
+def without_secrets(replies: Mapping[str, Reply], config: Config | None) -> dict[str, Reply]:
+    return {
+        name: replace(r, output=fit_to_save(config) if name == CONFIG else masked_json(r.output))
+        for name, r in replies.items()
+    }
 
 
 def fit_to_save(config: Config | None) -> str:

@@ -17,6 +17,7 @@ class System:
     config_command: str
     config_pattern: str  # what only a configuration has; its last line, where that is fixed
     config_lines: Callable[[str], Iterable[Line]]
+    hostname_line: str  # the pattern of the words before the switch's own name
     adapter: Adapter | None = None
     enable: str = ""  # goes before each command if ansible_become is set
 
@@ -30,6 +31,7 @@ SYSTEMS = (
         "nv config show",
         r"^- set:",
         config.nvue_yaml,
+        "system hostname",
         cumulus.ADAPTER,
     ),
     System(
@@ -40,6 +42,7 @@ SYSTEMS = (
         "show runningconfiguration all",
         r'"(?:DEVICE_METADATA|PORT|PORT_QOS_MAP)":',
         config.sonic_json,
+        "DEVICE_METADATA localhost hostname",
         sonic.ADAPTER,
     ),
     System(
@@ -50,6 +53,7 @@ SYSTEMS = (
         "show running-config",
         r"^end\s*\Z",
         config.indented,
+        "hostname",
         eos.ADAPTER,
         enable="enable\n",
     ),
@@ -61,6 +65,7 @@ SYSTEMS = (
         "show running-config",
         r"^version \d",
         config.indented,
+        "hostname|switchname",
     ),
     System(
         "junos",
@@ -70,6 +75,7 @@ SYSTEMS = (
         "show configuration | display inheritance no-comments | no-more",
         r"^[a-z-]+ \{$",
         config.braced,
+        "system host-name",
     ),
     System(
         "mlnx-os",
@@ -77,8 +83,10 @@ SYSTEMS = (
         'cli -h "enable" "show version"',
         r"Product release: +(\S+)",
         'cli -h "enable" "show running-config"',
-        r"^## (?:Running|Active saved) database",
+        # One that begins by setting the prefix mode ends by restoring it.
+        r"(?s)^## (?:Running|Active saved) database(?!.*temporary prefix(?!.*Persistent prefix))",
         config.flat,
+        "hostname",
     ),
     System(
         "nvos",
@@ -88,6 +96,7 @@ SYSTEMS = (
         "nv config show",
         r"^- set:",
         config.nvue_yaml,
+        "system hostname",
     ),
 )
 

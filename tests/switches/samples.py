@@ -14,6 +14,8 @@ snmp-server host 192.0.2.9 version 2c hush3
 tacacs-server host 192.0.2.8 key 7 hush4
 daemon TerminAttr
    exec /usr/bin/TerminAttr -ingestauth=key,hush5 -smashexcludes=ale
+schedule copy interval 60 command copy running-config scp:backup:hush8@192.0.2.7/x
+alias up bash curl -u admin:hush9 192.0.2.7
 aaa authentication login default local
 qos profile roce
    qos trust dscp
@@ -40,11 +42,12 @@ NXOS_CONFIG = """
 version 10.3(4a) Bios:version 05.47
 username admin password 5 $5$hush$hush  role network-admin
 snmp-server user admin network-admin auth md5 0xhush priv 0xhush localizedkey
+rmon event 1 log trap hush description FATAL(1) owner PMON@FATAL
 key chain ring
   key 1
     key-string 7 hush
 class-map type qos match-all rocev2
-  match dscp 24,26
+  match dscp 10,24-31
 policy-map type qos marking
   class rocev2
     set qos-group 3
@@ -107,10 +110,13 @@ class-of-service {
 """
 ONYX_CONFIG = """##
 ## Running database "initial"
-##
+## Running-config temporary prefix mode setting
+no cli default prefix-modes enable
    roce lossless
    username admin password 7 $6$hush
    snmp-server vrf default community hush ro
+## Persistent prefix mode setting
+cli default prefix-modes enable
 """
 NVUE_CONFIG = """- header:
     version: Cumulus Linux 5.9.2
@@ -137,6 +143,10 @@ NVUE_CONFIG = """- header:
             access:
               any: {}
     system:
+      config:
+        snippet:
+          traps:
+            content: trap2sink 192.0.2.9 hush
       aaa:
         user:
           cumulus:
@@ -213,7 +223,7 @@ REPLIES = {
         "nv config show": NVUE_CONFIG,
         "nv show interface -o json": json.dumps(
             {
-                "eth0": _swp(state={"up": {}}),
+                "eth0": {**_swp(state={"up": {}}), "router": {"ospf": {"md5-key": "hush"}}},
                 "swp1": _swp(state={"up": {}}, fec="rs"),
                 "swp2": _swp(**{"oper-status": "down", "state": {"up": {}}}),
             }

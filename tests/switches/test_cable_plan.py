@@ -33,6 +33,7 @@ SAVED = {
     "from both ends": HEADER + ROWS + "LEAF01,Ethernet1/1,gpu001,mlx5_0\n",
     "more columns": "Cable,Source Rack,Source,SourcePort,Port Speed,Dest. Device,Dest Port,Note\n"
     '1,A1,gpu001,mlx5_0,400G,leaf01,Eth1/1,"long,\nblue"\n2,A1,leaf01,Eth1/33,,spine01,7\n',
+    "numbered": "No," + HEADER + "#1," + ROWS.replace("\n", "\n#2,", 1) + "# laid in May\n",
     "ports last": "A side,Z side,Z port,A port\ngpu001,leaf01,Eth1/1,mlx5_0\n"
     "leaf01,spine01,7,Eth1/33\n",
     "written by us": cable_plan_text(CABLES),
@@ -52,6 +53,7 @@ def test_however_it_was_saved(tmp_path, content):
         (HEADER + ROWS + "gpu002;mlx5_1;leaf02;1\n", ":4: port_a is empty"),
         (HEADER + "gpu001,mlx5_0,leaf01,01-Jan\n", ":2: the port 01-Jan was turned into a date"),
         (HEADER + "gpu001,mlx5_0,leaf01,1/1/2026\n", ":2: .* date"),
+        (HEADER + ROWS + "#N/A,mlx5_0,leaf01,2\n", ":4: a formula has left #N/A"),
         (HEADER + "leaf01,1,leaf01,01\n", ":2: both ends"),
         (HEADER + 'gpu002,"mlx5_0,leaf02,1\n' + ROWS, ":2: .*quotation mark"),
         ("Host,NIC,Leaf,Port,Spine\n" + ROWS, ":1: Host, Leaf, Spine could each be a device"),
@@ -72,5 +74,7 @@ def test_spellings_of_a_port():
 
 
 def test_a_written_plan_is_text_to_a_spreadsheet():
-    text = cable_plan_text([(End("=cmd", "1/1"), End("leaf01", "7"))])
-    assert text.splitlines()[1] == "'=cmd,'1/1,leaf01,7"
+    text = cable_plan_text(
+        [(End("=cmd", "1/1"), End("leaf01", "7")), (End("mar1", "1-2"), End("007", "1e5"))]
+    )
+    assert text.splitlines()[1:] == ["'=cmd,'1/1,leaf01,7", "'mar1,'1-2,'007,'1e5"]

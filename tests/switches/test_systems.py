@@ -15,7 +15,7 @@ from fabverify.switches.replies import fit_to_save, parse_config, parse_ports, p
 from fabverify.switches.rules import breaches, parse_rules
 from fabverify.switches.systems import SYSTEMS, system_named
 from tests.support import DATA, corpus
-from tests.switches.samples import EOS_CONFIG, JUNOS_CONFIG, NVUE_CONFIG, REPLIES
+from tests.switches.samples import EOS_CONFIG, JUNOS_CONFIG, NVUE_CONFIG, ONYX_CONFIG, REPLIES
 
 
 def config_of(name, text=None):
@@ -92,8 +92,9 @@ def test_a_refusal_or_a_strange_reply_is_never_taken_for_an_answer(system, reply
         ("cumulus", NVUE_CONFIG + "  password: [hush", "^it is not valid YAML$"),
         ("cumulus", "- set: " + "[" * 100_000, "nested|YAML"),
         ("sonic", '{"PORT": {', "JSON"),
+        ("mlnx-os", ONYX_CONFIG[:-70], "not a whole"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_a_part_of_a_configuration_is_refused(name, text, words):
     with pytest.raises(ValueError, match=words):
@@ -134,6 +135,8 @@ def test_a_command_that_only_some_releases_have_may_be_refused_and_no_other():
         ("eos", "hostname leaf1", "qos map traffic-class 5 to tx-queue 3", "ecn", {3, 5}),
         ("eos", "minimum-threshold 256", "count", "ecn", set()),
         ("cumulus", "mode: lossless", "mode: lossy", "pfc", set()),
+        ("cumulus", "mode: lossless", "mode: lossless-single-ipool", "pfc", {3}),
+        ("cumulus", "mode: lossless", "mode: lossy-multi-tc", "ecn", {1, 2, 3}),
         ("cumulus", "enable: on", "enable: off", "trusts_dscp", False),
         ("cumulus", "enable: on", "enable: off", "ecn", {0}),
         ("cumulus", "swp2:", "swp1:", "pfc", {4}),
@@ -182,10 +185,12 @@ def test_rules_that_could_check_nothing_are_bad_input(rules):
         ("sonic", ["Ethernet*"], '"26": "3"', '"26": "1"'),
         ("sonic", ["Ethernet*"], '"3,4"', '"4"'),
         ("eos", ["Ethernet*"], "description to gpu001", "no priority-flow-control"),
+        ("eos", ["Ethernet*"], "gpu001\n   service-profile roce", "gpu001"),
         ("eos", [], "random-detect ecn", "random-detect drop"),
         ("nxos", ["Ethernet1/*"], "mode on", "mode auto"),
-        ("nxos", [], "dscp 24,26", "dscp 24,46"),
+        ("nxos", [], "24-31", "24-25,260"),
         ("junos", [], "no-loss ", ""),
+        ("junos", [], "unit *", "inactive: unit *"),
         ("mlnx-os", [], "roce lossless", "roce lossy"),
     ],
 )
@@ -256,7 +261,7 @@ def test_a_real_onyx_and_its_pager():
     assert parse_version(system, Reply(replies["show version"], 0)) == "3.9.2504"
     with pytest.raises(ValueError, match="pager"):
         parse_config(system, Reply(replies["show running-config"], 0))
-    unpaged = replies["show running-config"].rpartition("\n")[0]
+    unpaged = replies["show running-config"].rpartition("\n")[0] + "\n## Persistent prefix mode"
     assert config_of("onyx", unpaged).value("roce") == "lossy"
 
 
