@@ -50,6 +50,13 @@ def with_fabric_causes(results: Sequence[Result]) -> list[Result]:
         for device in (result.hosts[0], _far_end(result)[0])
     }
 
+    # Two crossed cables of one node or switch are one repair.
+    swaps = {
+        (result.check, result.hosts, result.remedy): result
+        for result in reversed(failures)
+        if is_of_fabric(result) and (result.remedy or "").startswith("Swap the cables")
+    }
+
     def cause_of(result: Result) -> Result | None:
         host, check = result.hosts[0], result.check
         if check == "cabling.uplinks" and host in on_trunk:
@@ -59,7 +66,9 @@ def with_fabric_causes(results: Sequence[Result]) -> list[Result]:
         if result.status == "error" and result.item and check in ("ib.presence", "cabling.plan"):
             return by_check.get("ib.discovery")
         causes = (at_port.get((c, host, result.item)) for c in _AT_THE_SAME_PORT.get(check, ()))
-        return next((cause for cause in causes if cause and _repeats(result, cause)), None)
+        first = swaps.get((check, result.hosts, result.remedy))
+        other_half = first if first is not result else None
+        return next((cause for cause in causes if cause and _repeats(result, cause)), other_half)
 
     def linked(result: Result) -> Result:
         is_open = result.status not in ("pass", "skip") and result.hosts and not result.waived

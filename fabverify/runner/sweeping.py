@@ -1,5 +1,6 @@
 """Sweeps each InfiniBand subnet from one of its nodes."""
 
+import re
 import shlex
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
@@ -8,7 +9,7 @@ from typing import Any
 from fabverify.checks.fabric.readings import Subnet, Sweep
 from fabverify.checks.fabric.wiring import Nic, nics_of
 from fabverify.facts.node import collection_script, parse_fact
-from fabverify.facts.probe import Fact, Probe, Unknown, installed, succeeded
+from fabverify.facts.probe import Fact, Probe, Unknown, absent, installed, succeeded
 from fabverify.remote.script import DENIED, Reply
 from fabverify.runner.fleet import Answer, Errand, Fleet
 from fabverify.runner.survey import Surveyed
@@ -25,6 +26,7 @@ _CAN_SWEEP = f"""for node in "$ROOT"/dev/infiniband/umad*; do [ ! -w "$node" ] |
 _QUERY = """{ said=$(@COMMAND@ 2>&1 >&3); status=$?; } 3>&1
 printf '%s\\n' "$said"
 exit "$status" """
+_PORT_CLOSED = re.compile(r"can't open (?:SMI )?U?MAD port|Failed to register SMI", re.IGNORECASE)
 
 _TOOLS: Probe[str] = Probe(
     "infiniband-diags",
@@ -33,6 +35,14 @@ _TOOLS: Probe[str] = Probe(
     lambda reply: succeeded(installed(reply, "infiniband-diags")),
     wants_root=True,
 )
+
+
+def _topology(reply: Reply) -> infiniband.Topology:
+    """A node that may not ask says nothing against the fabric."""
+    if reply.status and _PORT_CLOSED.search(reply.output):
+        why = "ib_umad is not loaded, or this is a virtual function or a container"
+        raise absent("no-privilege", f"the adapter's management port cannot be opened: {why}")
+    return infiniband.parse_topology(reply)
 
 
 def _query(command: str, parse: Callable[[Reply], Fact], nic: Nic) -> Probe[Fact]:
@@ -101,7 +111,7 @@ class Sweeper:
 
     def _sweep_from(self, nic: Nic) -> Sweep:
         probes = (
-            discover := _query("ibnetdiscover", infiniband.parse_topology, nic),
+            discover := _query("ibnetdiscover", _topology, nic),
             states := _query("iblinkinfo -l", infiniband.parse_states, nic),
             manager := _query("sminfo", infiniband.parse_manager, nic),
             managers := _query("saquery SMIR", infiniband.parse_managers, nic),

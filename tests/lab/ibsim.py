@@ -61,9 +61,9 @@ def spine(number):
     return f"S-0002c90300a00{number}00"
 
 
-def trained_at(rate, *cables):
+def trained_at(rate, *cables, topology=TOPOLOGY):
     """The topology, with the cables in these (node, port) at another width or speed."""
-    lines, node = TOPOLOGY.splitlines(), None
+    lines, node = topology.splitlines(), None
     for number, line in enumerate(lines):
         node = line.split('"')[1] if line.startswith(("Ca", "Switch")) else node
         for name, port in cables:

@@ -70,42 +70,17 @@ def test_a_healthy_subnet_passes_and_its_cabling_can_be_adopted(boot, tmp_path):
     assert (again.code, len(again.results("cabling.plan", "pass"))) == (0, 10)
 
 
-def test_links_that_are_down(boot):
-    subnet = boot()
-    subnet.tell(f'Unlink "{leaf(1)}"[3]', f'Unlink "{leaf(4)}"[8]')
-    subnet.set_port("node03", "mlx5_0", "1: DOWN", "2: Polling")
-
-    run = subnet.run()
+def test_narrow_and_slow_links(boot):
+    narrow = trained_at("1xHDR", (leaf(2), 2), (spine(1), 5))
+    run = boot(trained_at("4xEDR", (leaf(1), 3), (spine(2), 7), topology=narrow)).run()
 
     assert run.code == 1
-    assert causes(run) == {
-        ("fail", "ib.presence", "node03", "mlx5_0"),
-        ("fail", "cabling.uplinks", "leaf4", None),
+    assert {(*c["hosts"], c["cause"].partition(" at ")[2]) for c in run.report["culprits"]} == {
+        ("node02", "leaf2", "50 Gb/s (1x HDR), expected 200"),
+        ("leaf3", "spine1", "50 Gb/s (1x HDR), expected 200"),
+        ("node03", "leaf1", "100 Gb/s (4x EDR), expected 200"),
+        ("leaf4", "spine2", "100 Gb/s (4x EDR), expected 200"),
     }
-    assert "3 uplinks where other leaves have 4" in run.text
-
-
-def test_a_plan_names_both_ends_of_a_dead_uplink(boot, plan):
-    subnet = boot()
-    subnet.tell(f'Unlink "{leaf(4)}"[8]')
-
-    waiver = {"check": "cabling.uplinks", "host": "leaf4", "reason": "r", "expires": "2999-01-01"}
-    run = subnet.run(**plan, fabverify_waivers=[waiver])
-
-    assert causes(run) == {
-        ("fail", "cabling.plan", "leaf4", "8"),
-        ("warn", "cabling.uplinks", "leaf4", None),  # though the inventory has no leaf4
-    }
-    assert culprits(run) == [("link", "leaf4", "spine2")]
-
-
-@pytest.mark.parametrize(("rate", "words"), [("1xHDR", "50 Gb/s (1x HDR)"), ("4xEDR", "100 Gb/s")])
-def test_narrow_and_slow_links(boot, rate, words):
-    run = boot(trained_at(rate, (leaf(2), 2), (spine(1), 5))).run()
-
-    assert run.code == 1
-    assert sorted(culprits(run)) == [("link", "leaf3", "spine1"), ("link", "node02", "leaf2")]
-    assert all(words in result["message"] for result in run.results("ib.links", "fail"))
 
 
 def test_counters_fail_when_they_grow_and_not_for_being_old(boot):
@@ -138,25 +113,42 @@ def swap(subnet, one, other):
     subnet.tell(*(f'Link "{at[0]}"[{at[1]}] "{of[2]}"[1]' for at, of in pairs))
 
 
-def test_swapped_cables_on_one_leaf_are_found_by_the_plan(boot, plan):
+def test_a_plan_finds_a_swap_on_one_leaf_and_both_ends_of_a_dead_uplink(boot, plan):
     subnet = boot(managed=False)
     swap(subnet, (leaf(3), 2, adapter(2, 2)), (leaf(3), 3, adapter(3, 2)))
+    subnet.tell(f'Unlink "{leaf(4)}"[8]')
     subnet.start_manager()
 
-    run = subnet.run(**plan)
+    waiver = {"check": "cabling.uplinks", "host": "leaf4", "reason": "r", "expires": "2999-01-01"}
+    run = subnet.run(**plan, fabverify_waivers=[waiver])
 
-    assert causes(run) == {("fail", "cabling.plan", f"node0{n}", "mlx5_2") for n in (2, 3)}
-    assert {r["remedy"] for r in run.problems} == {"Swap the cables in leaf3 ports 2 and 3."}
+    assert causes(run) == {
+        ("fail", "cabling.plan", "node02", "mlx5_2"),
+        ("fail", "cabling.plan", "node03", "mlx5_2"),
+        ("fail", "cabling.plan", "leaf4", "8"),
+        ("warn", "cabling.uplinks", "leaf4", None),  # though the inventory has no leaf4
+    }
+    of_nodes = {r["remedy"] for r in run.problems if r["hosts"][0] in HOSTS}
+    assert of_nodes == {"Swap the cables in leaf3 ports 2 and 3."}
+    assert [c for c in culprits(run) if "leaf4" in c] == [("link", "leaf4", "spine2")]
 
 
-def test_swapped_rails_are_found_without_a_plan(boot):
+def test_swapped_rails_and_links_that_are_down_are_found_without_a_plan(boot):
     subnet = boot(managed=False)
     swap(subnet, (leaf(2), 2, adapter(2, 1)), (leaf(3), 2, adapter(2, 2)))
     subnet.start_manager()
+    subnet.tell(f'Unlink "{leaf(1)}"[3]', f'Unlink "{leaf(4)}"[8]')
+    subnet.set_port("node03", "mlx5_0", "1: DOWN", "2: Polling")
 
     run = subnet.run()
 
-    assert causes(run) == {("fail", "cabling.rails", "node02", f"mlx5_{n}") for n in (1, 2)}
+    assert run.code == 1
+    assert causes(run) == {
+        ("fail", "cabling.rails", "node02", "mlx5_1"),
+        ("fail", "ib.presence", "node03", "mlx5_0"),
+        ("fail", "cabling.uplinks", "leaf4", None),
+    }
+    assert "3 uplinks where other leaves have 4" in run.text
     assert "Swap the cables in node02 ports mlx5_1 and mlx5_2." in run.text
 
 
@@ -188,14 +180,20 @@ def test_a_silent_switch(boot, plan, number):
     assert run.results("ib.presence", "pass") == []
 
 
-def test_programs_that_are_missing_are_a_skip_and_ones_that_fail_are_an_error(boot, tmp_path):
+def test_programs_that_are_missing_or_shut_out_are_a_skip_and_failing_ones_an_error(boot, tmp_path):
     subnet = boot(managed=False)
     for host in HOSTS:
         shutil.rmtree(tmp_path / host / "usr/sbin")
-    assert {r["skip_reason"] for r in subnet.run().results("ib.links")} == {"not-installed"}
 
-    refusal = '#!/bin/sh\necho "ibwarn: can\'t open UMAD port" >&2; exit 255\n'
-    write(tmp_path / "node03/usr/sbin/ibnetdiscover", refusal, 0o755)
-    run = subnet.run()
+    def run_where_node03_says(words):
+        program = f'#!/bin/sh\necho "{words}" >&2; exit 255\n'
+        write(tmp_path / "node03/usr/sbin/ibnetdiscover", program, 0o755)
+        return subnet.run()
+
+    run = run_where_node03_says("mad_rpc_open_port: can't open UMAD port (mlx5_0:1)")
+    assert [r["message"] for r in run.problems] == ["nothing was checked"]  # by this playbook
+    assert {r["skip_reason"] for r in run.results("ib.links")} == {"not-installed"}
+
+    run = run_where_node03_says("iberror: failed: discover failed")
     assert (run.code, causes(run)) == (3, {("error", "ib.discovery", "*", None)})
-    assert "can't open UMAD port" in run.text
+    assert "discover failed" in run.text

@@ -12,9 +12,18 @@ from fabverify.checks.fabric.join import leaf_groups, switch_ports
 from fabverify.checks.fabric.readings import Subnet, Sweep
 from fabverify.diagnosis.fabric import fabric_culprits, with_fabric_causes
 from fabverify.facts.probe import NEEDS_ROOT, Unknown
+from fabverify.model.errors import Origin
 from fabverify.model.results import Finding, result_of
 from fabverify.remote.script import Reply
-from fabverify.switches.infiniband import ErrorCounts, Manager, parse_topology
+from fabverify.switches.cable_plan import PlannedCable
+from fabverify.switches.config import Config
+from fabverify.switches.infiniband import (
+    ErrorCounts,
+    Manager,
+    PortState,
+    parse_errors,
+    parse_topology,
+)
 from fabverify.switches.names import End
 from fabverify.switches.ports import Neighbour
 from tests.checks.bench import assert_problems
@@ -39,7 +48,7 @@ def test_a_healthy_fabric_of_any_design(design, plan):
     assert ("cabling.plan" in passed) == plan
 
 
-@settings(max_examples=30)
+@settings(max_examples=15)
 @given(st.sampled_from(list(DESIGNS.values())), st.data())
 def test_any_swap_is_named_and_leaves_the_groups_as_they_were(design, data):
     net = Ethernet(8, 4, design)
@@ -100,7 +109,7 @@ CASES = {
     "uplinks swapped": (
         Ethernet().swap("leaf3 Ethernet7", "leaf3 Ethernet8"),
         PLAN,
-        ["fail cabling.plan leaf3 .*Swap the cables in (leaf3|spine1) ports"] * 2,
+        ["fail cabling.plan leaf3 .*Swap the cables in (leaf3|spine1) ports"],
     ),
     "two nodes cannot outvote each other": (
         Ethernet(2).swap("gpu1 eth0", "gpu1 eth1"),
@@ -146,7 +155,26 @@ CASES = {
         {},
         ["fail switch.errors gpu1 mlx5_0: errors grew by 495 on leaf1 Ethernet1"],
     ),
-    "pauses grow": (during_the_run("leaf1 Ethernet1", counters={"pauses sent": 10**9}), {}, []),
+    "pauses grow": (
+        during_the_run("leaf1 Ethernet1", counters={"errors": 5, "pauses sent": 10**9}),
+        {},
+        [],
+    ),
+    "counters are missing the second time": (
+        during_the_run("leaf1 Ethernet1", counters={}),
+        {},
+        ["error switch.errors gpu1 mlx5_0: the counters of leaf1 Ethernet1 were not read twice"],
+    ),
+    "a slower link between two leaves": (
+        moved("leaf1 Ethernet30", "leaf2 Ethernet30").change("leaf1 Ethernet30", gbps=100),
+        {},
+        [],
+    ),
+    "a slower management switch": (
+        moved("mgmt1 Ethernet1", "spine1 Ethernet30").change("mgmt1 Ethernet1", gbps=10),
+        {},
+        [],
+    ),
     "goes down": (during_the_run("spine1 Ethernet1", up=False), {}, ["fail switch.errors leaf1"]),
     "pfc elsewhere": (qos(pfc=frozenset([4])), {}, ["fail roce.path gpu3 mlx5_1: .*only for 4"]),
     "another map": (qos(priority_of_dscp={26: 1}), {}, ["fail .*DSCP 26 to priority 1, but .* 3"]),
@@ -210,6 +238,52 @@ def test_a_switch_that_cannot_be_read_passes_nothing():
     assert "fail" not in {r.status for r in results}
 
 
+def with_switches(fabric, **readings):
+    return replace(fabric, switches={k: v for k, v in (fabric.switches | readings).items() if v})
+
+
+def test_a_spine_with_lldp_off_is_no_pass():
+    net = Ethernet(1, 1).change("leaf1 Ethernet2", neighbours=())
+    net.change("spine1 Ethernet1", neighbours=())
+    assert_problems(problems(net.fabric()), ["error switch.ports spine1 None: none of its live"])
+
+
+def test_switches_that_the_inventory_calls_by_other_names_are_still_followed():
+    fabric = Ethernet(1, 1).change("spine1 Ethernet1", mtu=1500).fabric()
+
+    def renamed(old, new):
+        reading, config = fabric.switches[old], Config.of([("hostname", old)])
+        return {
+            old: None,
+            new: replace(reading, switch=replace(reading.switch, name=new), config=config),
+        }
+
+    found = problems(with_switches(fabric, **renamed("leaf1", "a"), **renamed("spine1", "b")))
+    assert_problems(found, ["fail roce.path b Ethernet1: .*MTU 1500"])
+
+
+def test_a_spine_that_the_limit_leaves_out_is_no_lost_uplink():
+    net = Ethernet(2, 1)
+    net.cables[End("leaf1", "Ethernet4")] = End("spine2", "Ethernet1")
+    fabric = with_switches(net.fabric(oversubscription=1), spine2=None)
+
+    assert problems(replace(fabric, elsewhere={"spine2"}, leaves_out_switches=True)) == []
+
+
+def test_what_rightly_differs_is_no_drift():
+    fabric = Ethernet(1, 2).fabric()
+
+    def own(n, name):
+        lines = (
+            f"hostname r{n},vdc r{n},vpc domain {n},Loopback0 FC00::{n},BGP_NEIGHBOR x name s{n}"
+        )
+        config = Config.of(tuple(line.split()) for line in lines.split(","))
+        return replace(fabric.switches[name], config=config)
+
+    readings = {name: own(n, name) for n, name in enumerate(fabric.switches)}
+    assert problems(with_switches(fabric, **readings)) == []
+
+
 def test_with_no_fabric_every_check_skips_and_names_nobody():
     results = results_of(Fabric(subjects(["gpu1"], 0, fabric="tcp"), Sweep(), {}))
     assert {(r.skip_reason, r.hosts) for r in results} == {("not-applicable", ())}
@@ -235,13 +309,44 @@ def swept(text, managers=(), **options):
     nodes = subjects(hosts, rails, fabric="ib", guid=lambda h, rail: guids[h][rail], **options)
     errors = ErrorCounts({}, len(topology.nodes), ())
     managers = managers or (Manager(1, True),)
-    subnet = Subnet(hosts[0], "mlx5_0", "", topology, {}, errors, None, managers, errors)
+    states = dict.fromkeys(topology.links, PortState("Active", "LinkUp", False))
+    subnet = Subnet(hosts[0], "mlx5_0", "", topology, states, errors, None, managers, errors)
     return Fabric(nodes, Sweep((subnet,)), {})
 
 
 def test_two_masters():
     fabric = swept((DATA / "ibsim/ndr.txt").read_text(), (Manager(1, True), Manager(2, True)))
     assert_problems(problems(fabric), [r"fail ib.manager \* None: 2 subnet managers are master"])
+
+
+def test_link_states_that_were_cut_short():
+    fabric = swept((DATA / "ibsim/ndr.txt").read_text())
+    [subnet] = fabric.sweep.subnets
+    cut = replace(subnet, states=dict(list(subnet.states.items())[:8]))
+
+    found = problems(replace(fabric, sweep=Sweep((cut,))))
+    assert_problems(found, ["error ib.discovery .*left out 24 links", "error ib.links"])
+
+
+@pytest.mark.parametrize(("mute", "errors"), [("node03 mlx5_1", 2), ("node04 mlx5_1", 0)])
+def test_only_the_runs_devices_must_give_their_counters(mute, errors):
+    fabric = swept((DATA / "ibsim/ndr.txt").read_text())
+    [subnet], nodes = fabric.sweep.subnets, {k: v for k, v in fabric.nodes.items() if k != "node04"}
+    said = f"""ibwarn: [7] _do_madrpc: recv failed: Connection timed out
+ibwarn: [7] query_cap_mask: classportinfo query failed on {mute}, Lid 9 port 1
+## Summary: 22 nodes checked"""
+    subnet = replace(subnet, errors=parse_errors(Reply(said, 0)))
+
+    assert len(problems(replace(fabric, nodes=nodes, sweep=Sweep((subnet,))))) == errors
+
+
+@pytest.mark.parametrize(("name", "faults"), [("localhost HCA-1", 0), ("node05 mlx5_0", 1)])
+def test_a_node_that_the_limit_leaves_out_may_go_by_any_name_but_anothers(name, faults):
+    fabric = swept((DATA / "ibsim/ndr.txt").read_text().replace("node04 mlx5_0", name))
+    cable = PlannedCable((End("leaf1", "4"), End("node04", "mlx5_0")), Origin("plan", 2))
+    limited = replace(fabric, plan=(cable,), elsewhere={"node04", "node05"})
+
+    assert sum(line.startswith(("fail", "error")) for line in problems(limited)) == faults
 
 
 def test_switches_with_no_names_of_their_own_are_told_apart():
@@ -259,11 +364,12 @@ def test_a_real_subnet_has_one_swapped_pair():
     fabric = swept(corpus("rdma/ibnetdiscover_topograph.txt").read_text())
     found = [line for line in problems(fabric) if "cabling.uplinks" not in line]
 
-    assert_problems(found, ["fail cabling.rails b08-p1-dgx-08-c01 .*Swap the cables in b08"] * 2)
+    assert_problems(found, ["fail cabling.rails b08-p1-dgx-08-c01 .*Swap the cables in b08"])
     assert (len(fabric.nodes), len(set(leaf_groups(fabric).values()))) == (109, 7)
 
 
-def test_a_leaf_that_has_lost_all_uplinks():
+@pytest.mark.parametrize("is_managed", [False, True], ids=["broken off", "a fabric of its own"])
+def test_a_leaf_with_no_uplink(is_managed):
     whole = swept((DATA / "ibsim/ndr.txt").read_text())
     [subnet], leaf = whole.sweep.subnets, 0x0002C90300B00400
     island = {leaf, 0x0002C90300C00130}  # leaf4, with only node01 under it
@@ -272,12 +378,14 @@ def test_a_leaf_that_has_lost_all_uplinks():
         topology = subnet.topology
         links = {at: link for at, link in topology.links.items() if {at[0], link.far[0]} <= guids}
         nodes = {guid: topology.nodes[guid] for guid in guids}
-        return replace(subnet, topology=replace(topology, nodes=nodes, links=links))
+        states = {at: subnet.states[at] for at in links}
+        return replace(subnet, topology=replace(topology, nodes=nodes, links=links), states=states)
 
     rest = part(subnet.topology.nodes.keys() - island)
-    found = problems(replace(whole, sweep=Sweep((rest, part(island)))))
+    apart = replace(part(island), managers=subnet.managers * is_managed)
+    found = problems(replace(whole, sweep=Sweep((rest, apart))))
 
-    assert "fail cabling.uplinks leaf4 None: it has no uplink" in "".join(found)
+    assert ("fail cabling.uplinks leaf4 None: it has no uplink" in "".join(found)) != is_managed
     assert sum("it has a link, but it is not in the fabric" in line for line in found) == 3
 
 

@@ -78,7 +78,7 @@ def run(tmp_path_factory):
                 "hosts": dict.fromkeys(leaves),
                 "vars": {"fabverify_switch_rules": ["roce", "site.j2"]},
             },
-            "odd": {"hosts": odd_hosts | {"stuck": {"fabverify_probe_timeout": 2}}},
+            "odd": {"hosts": odd_hosts | {"stuck": {"fabverify_probe_timeout": 0.3}}},
         }
         (folder / "inventory.yml").write_text(yaml.safe_dump(groups))
         return fabverify("run", folder / "inventory.yml", "-p", "preflight", output=folder / "run")
@@ -140,26 +140,15 @@ def test_bad_input_is_found_before_any_login(tmp_path, variables, rules, message
 
 
 def test_the_roce_demo_has_three_faults_and_each_is_found(tmp_path):
-    demo = fabverify("demo", "--fabric", "roce", "-p", "preflight", output=tmp_path)
+    demo = fabverify("demo", "--fabric", "roce", "--nodes", 3, "-p", "preflight", output=tmp_path)
 
-    assert [(c["kind"], *c["hosts"], c["item"]) for c in demo.report["culprits"]] == [
-        ("switch", "leaf05", "Ethernet2/1"),
+    assert sorted((c["kind"], *c["hosts"], c["item"]) for c in demo.report["culprits"]) == [
+        ("link", "gpu003", "leaf08", "gpu003 mlx5_6 to leaf08 Ethernet3/1"),
         ("switch", "leaf02", "Ethernet3/1"),
-        ("link", "gpu007", "leaf16", "gpu007 mlx5_6 to leaf16 Ethernet3/1"),
-        ("link", "gpu007", "leaf15", "gpu007 mlx5_7 to leaf15 Ethernet3/1"),
+        ("switch", "leaf05", "Ethernet2/1"),
     ]
     assert demo.results(None, "error") == []
     assert "simulated-community" not in demo.everything_written
-
-
-def test_swapped_cables_in_the_infiniband_demo(tmp_path):
-    arguments = ("--nodes", 3, "--fault", "swapped-cables:gpu002", "-p", "preflight")
-    demo = fabverify("demo", *arguments, output=tmp_path)
-
-    assert demo.hosts_with(None, "fail", "error", "warn") == ["gpu002"]
-    assert {r["remedy"] for r in demo.problems} == {
-        "Swap the cables in gpu002 ports mlx5_4 and mlx5_5."
-    }
 
 
 def test_the_fabric_places_a_culprit_nic_and_gives_the_groups(tmp_path):
@@ -181,4 +170,8 @@ def test_a_retest_signs_off_a_repaired_cable(tmp_path):
     with simulated_cluster(hosts, []) as inventory:
         again = fabverify("run", inventory, "--retest", first.folder, output=tmp_path / "2")
 
+    assert first.hosts_with(None, "fail", "error", "warn") == ["gpu002"]
+    assert {r["remedy"] for r in first.problems} == {
+        "Swap the cables in gpu002 ports mlx5_4 and mlx5_5."
+    }
     assert (first.code, again.code, again.problems) == (1, 0, [])

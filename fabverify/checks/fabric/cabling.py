@@ -21,6 +21,7 @@ from fabverify.checks.peers import FEWEST_PEERS, NOT_VERIFIED, NOTHING_TO_COMPAR
 from fabverify.facts.probe import Unknown
 from fabverify.model.results import Dispute, Finding, skipped
 from fabverify.model.text import counted
+from fabverify.switches.names import short_name
 
 READS = "`ibnetdiscover`, or the switches' LLDP neighbours"
 
@@ -162,11 +163,33 @@ def cabling_uplinks(fabric: Fabric) -> list[Placed]:
 
     A lost uplink slows only the jobs that span leaves, and no node can see it.
     """
-    leaves = _leaves(fabric)
-    # With no uplink anywhere there are no spines, or none that are known.
-    count = usual(len(leaf.uplinks) for leaf in leaves.values() if leaf.uplinks) or 0
-    found = [Placed(_uplinks(leaf, int(count)), name) for name, leaf in leaves.items() if count]
-    return _or_else(found, fabric, "no leaf with an uplink was read")
+    found: list[Placed] = []
+    for leaves in _leaves_by_network(fabric):
+        # With no uplink anywhere there are no spines, or none that are known.
+        if count := usual(len(leaf.uplinks) for leaf in leaves.values() if leaf.uplinks):
+            found += (Placed(_uplinks(leaf, int(count)), name) for name, leaf in leaves.items())
+    return _or_else(found, fabric, "no leaf was read together with its spines")
+
+
+def _leaves_by_network(fabric: Fabric) -> list[dict[str, _Leaf]]:
+    """A second fabric has a design of its own. A subnet with no manager is a part broken off."""
+    subnets = fabric.sweep.subnets
+    managed = [n for n, subnet in enumerate(subnets) if any(m.is_master for m in subnet.answering)]
+    in_part = {  # their uplinks to the switches that are left out cannot be counted
+        end.device
+        for end, port in fabric.wiring.ports.items()
+        if fabric.leaves_out_switches
+        and port.peer
+        and short_name(port.peer.device) in fabric.elsewhere
+    }
+    networks: defaultdict[int | None, dict[str, _Leaf]] = defaultdict(dict)
+    for name, leaf in _leaves(fabric).items():
+        number = fabric.wiring.ports[leaf.nics[0].end].subnet
+        if number is not None:
+            networks[number if number in managed else min(managed, default=0)][name] = leaf
+        elif name not in in_part:
+            networks[None][name] = leaf
+    return list(networks.values())
 
 
 def _leaves(fabric: Fabric) -> dict[str, _Leaf]:

@@ -13,14 +13,14 @@ from fabverify.checks.fabric.check import (
     not_applicable,
     with_passes,
 )
-from fabverify.checks.fabric.links import CHECK_CABLE, Counts, growth, slow_link, usual_trunk_rate
+from fabverify.checks.fabric.links import CHECK_CABLE, Counts, growth, slow_link, trunk_rates
 from fabverify.checks.fabric.planned import planned_peers
 from fabverify.checks.fabric.readings import Subnet
 from fabverify.checks.fabric.wiring import Nic
 from fabverify.checks.figures import error_counters
 from fabverify.facts.probe import Unknown, known
 from fabverify.model.results import POSTFLIGHT, Finding
-from fabverify.model.text import counted
+from fabverify.model.text import counted, excerpt
 from fabverify.switches.infiniband import ErrorCounts, PortState
 from fabverify.switches.names import End
 
@@ -97,11 +97,21 @@ def ib_discovery(fabric: Fabric) -> Iterator[Placed]:
             yield _of_subnet(fabric, subnet, _completeness(subnet))
 
 
+def _unread_states(subnet: Subnet) -> Finding | None:
+    """iblinkinfo makes a sweep of its own, which may be partial where the first was whole."""
+    if isinstance(subnet.states, Unknown):
+        return _error(subnet.states)
+    read, links = set(map(subnet.topology.by_node, subnet.states)), subnet.topology.links
+    if missed := {frozenset((at, to.far)) for at, to in links.items() if not {at, to.far} & read}:
+        return Finding("error", f"iblinkinfo left out {counted(len(missed), 'link')}", _WAKE)
+    return None
+
+
 def _completeness(subnet: Subnet) -> Finding:
     if complaints := subnet.topology.complaints:
         return Finding("error", f"the sweep is partial: {complaints[0]}", _WAKE)
-    if isinstance(subnet.states, Unknown):
-        return _error(subnet.states)
+    if lack := _unread_states(subnet):
+        return lack
     nodes = [node for node in subnet.topology.nodes.values() if not node.is_inside_switch]
     if len(nodes) < 2:
         message = f"nothing is seen from {subnet.host} {subnet.adapter}"
@@ -127,7 +137,7 @@ def _manager(fabric: Fabric, subnet: Subnet) -> Finding:
         end = fabric.wiring.at_address.get(subnet.topology.by_node((guid, 1)))
         return end.device if end else f"0x{guid:016x}"
 
-    managers = {*(known(subnet.managers) or ()), *filter(None, [known(subnet.manager)])}
+    managers = subnet.answering
     masters = sorted(named(manager.guid) for manager in managers if manager.is_master)
     if not managers and isinstance(subnet.manager, Unknown):
         return _error(subnet.manager)
@@ -228,16 +238,16 @@ def _cut_off(fabric: Fabric) -> Iterator[Placed]:
 @fabric_check("ib.links", "`ibnetdiscover`, `iblinkinfo`", "subnets")
 def ib_links(fabric: Fabric) -> Iterator[Placed]:
     """Every link is active. One to a compute NIC has the expected rate, and one between switches
-    is as wide and as fast as most of those.
+    is as wide and as fast as most of its kind.
 
     Routing gives a link at 1x as much traffic as any other, so it slows every job that crosses it.
     """
     yield from _unswept(fabric)
     passes = _passes(fabric, "its links are active, at full width and speed")
     for subnet in fabric.sweep.subnets:
-        if isinstance(subnet.states, Unknown):
+        if lack := _unread_states(subnet):
             passes = {}
-            yield _of_subnet(fabric, subnet, _error(subnet.states))
+            yield _of_subnet(fabric, subnet, lack)
     problems = [*_slow(fabric), *_inactive(fabric)]
     # A node whose NIC was not seen has not been seen to be right.
     unseen = {nic.end.device for nic in _nics(fabric) if not fabric.wiring.peer(nic.end)}
@@ -251,14 +261,14 @@ def _slow(fabric: Fabric) -> Iterator[Placed]:
     for cable in _cables(fabric):
         by_subnet[wiring.ports[cable[0]].subnet or 0].append(cable)
     for number, cables in by_subnet.items():
-        links, trunk = fabric.sweep.subnets[number].topology.links, usual_trunk_rate(wiring, cables)
+        links, trunks = fabric.sweep.subnets[number].topology.links, trunk_rates(wiring, cables)
         for near, far in cables:
             link = links[wiring.ports[near].address or (0, 0)]
             trained = f"{link.lanes}x {link.speed}"
             if link.gbps is None:
                 message = f"the link to {far} is {trained}, which is no known speed"
                 yield at(fabric, near, Finding("error", message, "Update infiniband-diags."))
-            elif finding := slow_link(wiring, near, far, trunk, f" ({trained})"):
+            elif finding := slow_link(wiring, near, far, trunks, f" ({trained})"):
                 yield at(fabric, near, finding)
 
 
@@ -288,10 +298,18 @@ def counts_by_end(fabric: Fabric, subnet: Subnet, errors: ErrorCounts) -> Mappin
     return {at_address[address]: ports[address] for address in ports.keys() & at_address}
 
 
-def _unread(subnet: Subnet, errors: ErrorCounts | Unknown | None) -> Finding | None:
+def _unread(fabric: Fabric, subnet: Subnet, errors: ErrorCounts | Unknown | None) -> Finding | None:
+    """Only switches and compute NICs must answer. Some other host may always be starting."""
     if not isinstance(errors, ErrorCounts):
         return _error(errors or Unknown("the counters were not read again"))
-    complaints = [line for line in errors.complaints if "Aggregation Node" not in line]
+    nodes, guids = subnet.topology.nodes.values(), {nic.guid for nic in _nics(fabric)}
+    ours = {excerpt(node.description) for node in nodes if node.is_switch or node.guid in guids}
+    others = {excerpt(node.description) for node in nodes} - ours - {""}
+    complaints = [
+        line
+        for line in errors.complaints
+        if line.partition(" failed on ")[2].rpartition(", ")[0] not in others
+    ]
     if errors.nodes_read < len(subnet.topology.nodes) or complaints:
         detail = f"{errors.nodes_read} of {len(subnet.topology.nodes)} devices answered"
         message = f"some counters were not read: {complaints[0] if complaints else detail}"
@@ -320,7 +338,7 @@ def ib_counters(fabric: Fabric) -> Iterator[Placed]:
     passes = _passes(fabric, "no error counter is full")
     remedy = f"Clear it with `perfquery -R` and run again. If it grows: {CHECK_CABLE.lower()}"
     for subnet in fabric.sweep.subnets:
-        if unread := _unread(subnet, subnet.errors):
+        if unread := _unread(fabric, subnet, subnet.errors):
             passes = {}
             yield _of_subnet(fabric, subnet, unread)
         if errors := known(subnet.errors):
@@ -341,7 +359,8 @@ def ib_errors(fabric: Fabric) -> Iterator[Placed]:
     problems: list[Placed] = []
     passes = _passes(fabric, "no error counter grew beyond what is normal")
     for subnet in fabric.sweep.subnets:
-        if unread := _unread(subnet, subnet.errors) or _unread(subnet, subnet.later_errors):
+        unread = _unread(fabric, subnet, subnet.errors)
+        if unread := unread or _unread(fabric, subnet, subnet.later_errors):
             passes = {}
             yield replace(_of_subnet(fabric, subnet, unread), evidence=subnet.later_evidence)
         if (first := known(subnet.errors)) and (last := known(subnet.later_errors)):

@@ -119,13 +119,22 @@ def _is_in_run(fabric: Fabric, cable: _Cable) -> bool:
     return not any(short_name(end.device) in fabric.elsewhere for end in (cable.near, cable.far))
 
 
+def _may_be(fabric: Fabric, found: str, wanted: str) -> bool:
+    """A host that was not logged in to may go by any name, or by none: "localhost HCA-1"."""
+    if _is_ours(fabric, wanted):
+        return False
+    if found in fabric.wiring.nameless:
+        return wanted not in fabric.wiring.nameless
+    is_stranger = not _is_ours(fabric, found) and short_name(found) not in fabric.elsewhere
+    return is_stranger and short_name(wanted) in fabric.elsewhere
+
+
 def _misplaced(fabric: Fabric, cable: _Cable, planned: Mapping[End, End]) -> Finding | None:
     wiring, near, far = fabric.wiring, cable.near, cable.far
 
     def other_peer(end: End, wanted: End) -> End | None:
         peer = wiring.peer(end)
-        may_be_it = peer and peer.device in wiring.nameless and not wiring.device(wanted.device)
-        return None if may_be_it else peer
+        return None if peer and _may_be(fabric, peer.device, wanted.device) else peer
 
     reached, intruder = other_peer(near, far), other_peer(far, near)
     if reached and not wiring.device(far.device) and _is_in_run(fabric, cable):

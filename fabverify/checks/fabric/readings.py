@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from fabverify.facts.probe import Unknown
+from fabverify.facts.probe import Unknown, known
 from fabverify.switches.config import Config
 from fabverify.switches.infiniband import Address, ErrorCounts, Manager, PortState, Topology
 from fabverify.switches.ports import SwitchPort
@@ -25,6 +25,10 @@ class Subnet:
     later_errors: ErrorCounts | Unknown | None = None
     later_evidence: str | None = None
 
+    @property
+    def answering(self) -> set[Manager]:
+        return {*(known(self.managers) or ()), *filter(None, [known(self.manager)])}
+
 
 @dataclass(frozen=True, slots=True)
 class Sweep:
@@ -45,3 +49,11 @@ class SwitchReading:
     ports: Mapping[str, SwitchPort] | Unknown
     later_ports: Mapping[str, SwitchPort] | Unknown | None = None
     later_evidence: str | None = None
+
+    @property
+    def hostname(self) -> str | None:
+        """What it calls itself, in LLDP too. The inventory may have an address or an alias."""
+        if not self.switch.system or isinstance(self.config, Unknown):
+            return None
+        named = self.config.matching(self.switch.system.hostname_line.split())
+        return next((name for branch in named for name in branch), None)

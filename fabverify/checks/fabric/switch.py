@@ -17,7 +17,7 @@ from fabverify.checks.fabric.check import (
     not_applicable,
     with_passes,
 )
-from fabverify.checks.fabric.links import CHECK_CABLE, growth, slow_link, usual_trunk_rate
+from fabverify.checks.fabric.links import CHECK_CABLE, growth, slow_link, trunk_rates
 from fabverify.checks.fabric.readings import SwitchReading
 from fabverify.checks.figures import ErrorCounter
 from fabverify.checks.peers import FEWEST_PEERS, NOT_VERIFIED, against_votes
@@ -33,12 +33,15 @@ from fabverify.switches.rules import breaches
 
 _LINES_SHOWN = 3
 _NEEDS_FEC_GBPS = 200  # such a link is PAM4, which has too many bit errors without it
-# What rightly differs from one switch to the next: an address, and whatever follows these words.
-_ADDRESS = re.compile(r"\d+(?:\.\d+){3}|[0-9a-f]*:[0-9a-f]*:[0-9a-f:]*|(?:[0-9a-f]{4}\.){2}\w{4}")
+# What rightly differs from one switch to the next: an address, and any line with these words.
+_ADDRESS = re.compile(
+    r"\d+(?:\.\d+){3}|[0-9a-f]*:[0-9a-f]*:[0-9a-f:]*|(?:[0-9a-f]{4}\.){2}\w{4}", re.IGNORECASE
+)
 _PERSONAL = re.compile(
     r"description|host-?name|switchname|autonomous-system|bgp_asn|asn|(?:remote|local|peer)-as"
-    r"|rd|route-distinguisher|location|DEVICE_NEIGHBOR\w*"
+    r"|rd|route-distinguisher|location|DEVICE_NEIGHBOR\w*|domain-id"
 )
+_BEFORE_OWN_NUMBER = ("bgp", "domain")  # as in `router bgp 65001` and `vpc domain 7`
 
 
 def _each_switch(
@@ -140,7 +143,7 @@ def switch_drift(fabric: Fabric) -> Iterator[Placed]:
     groups: defaultdict[object, list[str]] = defaultdict(list)
     for name, reading in fabric.switches.items():
         if config := known(reading.config):
-            lines[name] = _impersonal_lines(name, config)
+            lines[name] = _impersonal_lines(reading.hostname or name, config)
             groups[_group(reading)].append(name)
     votes = {
         group: Counter(line for name in names for line in lines[name])
@@ -158,12 +161,16 @@ def switch_drift(fabric: Fabric) -> Iterator[Placed]:
 def _impersonal_lines(name: str, config: Config) -> set[str]:
     def impersonal(line: Line) -> Iterator[str]:
         for before, word in zip(("", *line), line, strict=False):
-            is_own = _ADDRESS.match(word) or (before == "bgp" and word[:1].isdecimal())
+            is_own = _ADDRESS.match(word) or (before in _BEFORE_OWN_NUMBER and word[:1].isdecimal())
             yield "*" if is_own else own_name.sub("*", word)
 
     own_name = re.compile(rf"(?<![a-z0-9]){re.escape(short_name(name))}(?![a-z0-9])", re.IGNORECASE)
-    shared = (line for line in config.lines() if not any(map(_PERSONAL.fullmatch, line)))
-    return {masked(tuple(impersonal(line))) for line in shared}
+    return {masked(tuple(impersonal(line))) for line in config.lines() if not _is_personal(line)}
+
+
+def _is_personal(line: Line) -> bool:
+    names_a_peer = line[0] == "BGP_NEIGHBOR" and "name" in line
+    return names_a_peer or any(map(_PERSONAL.fullmatch, line))
 
 
 def _drift(own: set[str], votes: Mapping[str, int], members: int) -> Finding:
@@ -213,7 +220,7 @@ def switch_ports(fabric: Fabric) -> Iterator[Placed]:
     """
     wiring = fabric.wiring
     ethernet = (cable for cable in wiring.cables() if wiring.ports[cable[0]].subnet is None)
-    trunk = usual_trunk_rate(wiring, ethernet)
+    trunks = trunk_rates(wiring, ethernet)
 
     def problems(reading: SwitchReading) -> Iterator[Placed]:
         for name, port in need(reading.ports).items():
@@ -221,9 +228,13 @@ def switch_ports(fabric: Fabric) -> Iterator[Placed]:
                 remedy = "Look in the switch's log for the cause; then shut the port and enable it."
                 finding = Finding("fail", "the switch has disabled it after errors", remedy)
                 yield at(fabric, End(reading.switch.name, name), finding)
+        live = [name for name, port in need(reading.ports).items() if port.up]
+        if live and not any(wiring.peer(End(reading.switch.name, name)) for name in live):
+            message = "none of its live ports has an LLDP neighbour, so no link can be judged"
+            yield Placed(Finding("error", message, "Turn LLDP on."), reading.switch.name)
         for end, peer, port in fabric_ports(fabric, reading):
             near = wiring.owner(end, peer)
-            if slow := slow_link(wiring, near, peer if near == end else end, trunk, ""):
+            if slow := slow_link(wiring, near, peer if near == end else end, trunks, ""):
                 yield at(fabric, near, slow)
             elif port.fec == "off" and (port.gbps or 0) >= _NEEDS_FEC_GBPS:
                 remedy = "Set Reed-Solomon FEC at both ends."
@@ -231,9 +242,8 @@ def switch_ports(fabric: Fabric) -> Iterator[Placed]:
 
     def ports(reading: SwitchReading) -> Iterator[Placed]:
         count = len(list(fabric_ports(fabric, reading)))
-        message = (
-            f"no port is disabled, and {counted(count, 'link')} to NICs and switches are sound"
-        )
+        links = f"its links to the run's NICs and switches are sound ({count})"
+        message = f"no port is disabled; {links if count else 'none leads to the rest of the run'}"
         return with_passes(problems(reading), {reading.switch.name: Finding("pass", message)})
 
     return _each_switch(fabric, ports)
@@ -252,21 +262,29 @@ def switch_errors(fabric: Fabric) -> Iterator[Placed]:
     RoCE hides loss by sending again, and only the bandwidth suffers.
     """
 
+    def judged(port: SwitchPort) -> set[str]:
+        return port.counters.keys() & _counters()
+
     def problems(reading: SwitchReading) -> Iterator[Placed]:
         ports = list(fabric_ports(fabric, reading))
         later = need(reading.later_ports) or {}
         for end, peer, port in ports:
-            if (now := later.get(end.port)) and now.up:
-                finding = growth(port.counters, now.counters, _counters(), end)
-            else:
+            finding, now = None, later.get(end.port)
+            if now and not now.up:
                 finding = Finding("fail", f"{end} went down during the run", CHECK_CABLE)
+            elif not now or not judged(port) or judged(port) - judged(now):
+                remedy = "Read them by hand. The evidence has the switch's replies."
+                finding = Finding("error", f"the counters of {end} were not read twice", remedy)
+            else:
+                finding = growth(port.counters, now.counters, _counters(), end)
             if finding:
                 placed = at(fabric, fabric.wiring.owner(end, peer), finding)
                 yield replace(placed, evidence=reading.later_evidence)
 
     def errors(reading: SwitchReading) -> Iterable[Finding | Placed]:
-        if not any(port.counters for _, _, port in fabric_ports(fabric, reading)):
-            return [skipped("not-applicable", "it has no counters of a link to a NIC or a switch")]
-        return list(problems(reading)) or [Finding("pass", "no counter grew beyond what is normal")]
+        if not (kept := [judged(port) for _, _, port in fabric_ports(fabric, reading)]):
+            return [skipped("not-applicable", "it has no link to a NIC or a switch of the run")]
+        message = f"nothing grew beyond what is normal: {', '.join(sorted(set().union(*kept)))}"
+        return list(problems(reading)) or [Finding("pass", message)]
 
     return _each_switch(fabric, errors)

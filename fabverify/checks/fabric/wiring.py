@@ -137,6 +137,11 @@ def wiring_of(
                 wiring.ports[nic.end] = Port(up=False)
     for name in readings:
         wiring.name_device(name)
+    hostnames = {name: reading.hostname for name, reading in readings.items()}
+    claims = Counter(hostnames.values())
+    for name, own in hostnames.items():
+        if own and claims[own] == 1 and not wiring.device(own):
+            wiring.name_device(name, own, short_name(own))
     _add_subnets(wiring, list(subnets))
     _add_ethernet(wiring, readings)
     return wiring
