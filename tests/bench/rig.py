@@ -55,9 +55,14 @@ case $script in
     date +%s.%N >>/run/rig/job_times; sleep 30; date +%s.%N >>/run/rig/job_times
     partner=${script#*-H gpu$number:8}; partner=${partner#*gpu}
     sed "s/MARKER/$marker/; s/FIRST/gpu$number/; s/SECOND/gpu${partner%%:*}/" /run/rig/job ;;
-  *)
+  *'step gpus '*)
     sed "s/MARKER/$marker/; s/^gpu0001$/gpu$number/; s/GPU-0001/GPU-$number/
       s/\(node_guid.\)..../\1$number/; s/^1.........$/$(date +%s)/" /run/rig/reply ;;
+  *)  # infiniband-diags, which these hosts do not have
+    for step in $(printf '%s\n' "$script" | sed -n 's/^step \([a-z_-]*\) .*/\1/p'); do
+      printf '\n%s begin %s\n\n%s end 127\n' "$marker" "$step" "$marker"
+    done
+    printf '\n%s done\n' "$marker" ;;
 esac
 printf '\n%s done\n' "$marker" >&2
 exec cat >/dev/null
