@@ -7,8 +7,9 @@ INSTALLED := .venv/installed
 demo: $(INSTALLED)
 	@$(BIN)/fabverify demo
 
+# More workers than cores, since many tests wait for a deadline.
 test: $(INSTALLED)
-	$(BIN)/pytest --numprocesses=2
+	$(BIN)/pytest --numprocesses=3 --dist=worksteal
 
 bench: $(INSTALLED)
 	$(BIN)/python -m tests.bench.speed

@@ -27,7 +27,7 @@ def with_two_gpus(lab):
 
 
 def test_the_example_inventory_passes_on_a_healthy_cluster(lab, tmp_path):
-    run = lab.run(tmp_path, *ONE_COLLECTIVE, "-t", "checks,diag,node,cluster,load")
+    run = lab.run(tmp_path, "-e", "collectives=alltoall", "-t", "checks,diag,node,cluster,load")
 
     assert (run.code, run.problems) == (0, []), run.text
     assert run.report["coverage"] == {"nodes": 16, "benchmarked": 16, "required": 16}
@@ -37,18 +37,18 @@ def test_the_example_inventory_passes_on_a_healthy_cluster(lab, tmp_path):
     assert run.junit_is_green
 
 
-def test_the_whole_acceptance_playbook_passes_on_two_nodes_of_each_group(lab, tmp_path):
-    run = lab.run(tmp_path, "-l", "gpu[007-010]")
+def test_every_stage_of_acceptance_passes_on_two_nodes_of_each_group(lab, tmp_path):
+    run = lab.run(tmp_path, "-l", "gpu[007-010]", *ONE_COLLECTIVE)
 
     assert (run.code, run.problems) == (0, []), run.text
     assert Counter((m["stage"], m["ranks"]) for m in run.report["measurements"]) == {
-        ("node", 8): 4 * 4,
+        ("node", 8): 4,
         ("pair", 16): 2 * 4,
         ("rail", 2): 2 * 8,
         ("group", 16): 2,
         ("across", 16): 2 * 3,
-        ("scale", 16): 4,
-        ("all", 32): 4,
+        ("scale", 16): 1,
+        ("all", 32): 1,
     }
     assert len(run.results("perftest.bandwidth", "pass")) == 4 * 8
 

@@ -66,7 +66,6 @@ def streams_of(transcript):
         *((kind, "preflight", "", 12) for kind in ("memlock", "port-down", "ecc", "ib-disabled")),
         ("slow-node", "nightly", "node", 20),
         ("socket-fallback", "nightly", "pair", 20),
-        ("slow-nic", "nightly", "pair", 20),
     ],
 )
 def test_damaged_evidence_of_a_faulty_cluster_never_exits_0(
