@@ -76,6 +76,8 @@ def enter_namespaces(module):
         namespaces = ["unshare", "-nmpf", "--mount-proc", "--kill-child"]
         sys.exit(subprocess.call([*namespaces, sys.executable, "-u", "-m", module, *sys.argv[1:]]))
     subprocess.run("ip link set lo up; mount -t tmpfs run /run", shell=True, check=True)
+    if (rc_file := Path.home() / ".bashrc").exists():  # which every login would otherwise pay for
+        subprocess.run(["mount", "--bind", os.devnull, rc_file], check=True)
 
 
 def name(number):

@@ -121,7 +121,7 @@ def rounds():
 def main(parts):
     rig.enter_namespaces("tests.bench.speed")
     with rig.hosts(HOSTS if "compare" in parts else 1):
-        for part in (compare, scale, rounds):
+        for part in (compare, rounds, scale):
             if part.__name__ in parts:
                 part()
 
