@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from fabverify.diagnosis.causes import is_by_rail, nic_of, possible_causes
-from fabverify.diagnosis.fabric import fabric_culprits, is_of_fabric
+from fabverify.diagnosis.fabric import fabric_culprits
 from fabverify.model.hostlist import fold
-from fabverify.model.results import Culprit, Result
+from fabverify.model.results import Culprit, Result, is_of_fabric
 
 _SHARED = (
     "With no node that passes, look at what they share: the image, NCCL's settings, the switches."

@@ -5,9 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Literal
 
-from fabverify.model.results import WAYS_IN, Culprit, Result
+from fabverify.model.results import WAYS_IN, Culprit, Result, is_of_fabric
 
-_SUBJECTS = ("ib.", "switch.", "cabling.", "roce.path")
 _ON_THE_NODE = ("rdma.devices", "rdma.link")
 
 # For each check, the findings at the same port that can account for it, likeliest first.
@@ -24,10 +23,6 @@ _AT_THE_SAME_PORT = {
 _OF_AN_UPLINK = ("cabling.plan", "ib.links", "switch.ports", "ib.discovery")
 # What is configured is the switch's fault, though it is found at the end of a cable.
 _OF_THE_SWITCH = ("roce.path", "switch.config", "switch.version", "switch.drift")
-
-
-def is_of_fabric(result: Result) -> bool:
-    return result.check.startswith(_SUBJECTS)
 
 
 def with_fabric_causes(results: Sequence[Result]) -> list[Result]:

@@ -10,7 +10,16 @@ from typing import Literal
 from fabverify import __version__
 from fabverify.model.benchmarks import Measurement
 from fabverify.model.comparison import HISTORY, Comparison
-from fabverify.model.results import WAYS_IN, Culprit, Finding, Result, Status, result_of, skipped
+from fabverify.model.results import (
+    WAYS_IN,
+    Culprit,
+    Finding,
+    Result,
+    Status,
+    is_of_fabric,
+    result_of,
+    skipped,
+)
 from fabverify.model.text import counted
 
 Verdict = Literal["pass", "fail", "incomplete", "interrupted"]
@@ -18,8 +27,6 @@ FailOn = Literal["any", "new"]
 
 EXIT_BAD_INPUT = 2
 RUN_COMPLETE = "run.complete"
-# The hosts of these checks may be switches.
-_OF_THE_FABRIC = ("ib.", "switch.", "cabling.", "roce.path")
 _EXIT_CODES: Mapping[Verdict, int] = {"pass": 0, "fail": 1, "incomplete": 3}
 
 
@@ -76,7 +83,7 @@ class RunRecord:
     def nodes(self) -> tuple[str, ...]:
         """The GPU nodes, with gpu9 before gpu10."""
         own = (r for r in self.results if not r.cluster_wide)
-        hosts = {r.hosts[0] for r in own if not r.check.startswith(_OF_THE_FABRIC)}
+        hosts = {r.hosts[0] for r in own if not is_of_fabric(r)}
         return tuple(sorted(hosts, key=lambda host: (len(host), host)))
 
     @cached_property

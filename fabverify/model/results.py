@@ -109,3 +109,8 @@ def result_of(
         evidence=evidence,
         undecided=isinstance(finding, Dispute),
     )
+
+
+def is_of_fabric(result: Result) -> bool:
+    """The hosts of such a result may be switches."""
+    return result.check.startswith(("ib.", "switch.", "cabling.", "roce.path"))

@@ -9,7 +9,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from fabverify.model.errors import InputError, Origin
-from fabverify.model.record import RunRecord, Stop, completeness
+from fabverify.model.record import RUN_COMPLETE, RunRecord, Stop, completeness
 from fabverify.model.secrets import Redactor
 from fabverify.remote.script import Script
 from fabverify.remote.transcript import Transcript
@@ -33,7 +33,7 @@ class Output:
         """If one cannot be written the run exits 2, so the others must not say that it passed."""
         if errors := self._write(record):
             stop = Stop(str(errors[0]), bad_input=True)
-            results = [result for result in record.results if result.check != "run.complete"]
+            results = [result for result in record.results if result.check != RUN_COMPLETE]
             results.append(completeness(results, record.coverage, stop))
             self._write(replace(record, stop=stop, results=tuple(results), good_nodes=()))
             raise errors[0]

@@ -8,7 +8,7 @@ from fabverify.diagnosis.causes import link_causes
 from fabverify.diagnosis.culprits import culprits_of
 from fabverify.model.benchmarks import Measurement
 from fabverify.model.hostlist import fold
-from fabverify.model.record import Coverage, RunRecord, completeness
+from fabverify.model.record import RUN_COMPLETE, Coverage, RunRecord, completeness
 from fabverify.model.results import POSTFLIGHT, WAYS_IN, WORST_FIRST, Finding, Result, result_of
 from fabverify.runner.reopening import LEFT_OUT, Topic, benchmark_topic, topic_of
 
@@ -36,7 +36,7 @@ class Terms:
 def sign_off(
     earlier: RunRecord, retest: RunRecord, terms: Terms, cabled_to: Mapping[tuple[str, str], str]
 ) -> RunRecord:
-    old, new = ([r for r in run.results if r.check != "run.complete"] for run in (earlier, retest))
+    old, new = ([r for r in run.results if r.check != RUN_COMPLETE] for run in (earlier, retest))
     merged = _Merge(earlier, new, terms).into(old)
     merged = list(_without_stale_passes(merged, new, _with_other_gpus(earlier, retest)))
     results = link_causes([replace(result, explained_by=None) for result in merged])
