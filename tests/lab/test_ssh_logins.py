@@ -183,7 +183,9 @@ def test_known_hosts_lines_and_host_certificates(site, lab):
     hosts = {host: on(host, 2201 if host in certificates else 22) for host in expected}
     hosts["gpu014"] = using("-o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null", "gpu014")
     hosts["gpu009"] = using("-o HostKeyAlgorithms=rsa-sha2-512", "gpu009")
-    hosts["by-certificate"], expected["by-certificate"] = on("gpu009"), "revoked"
+    # The host has an RSA key too, which is not the revoked one.
+    hosts["by-certificate"] = using("-o HostKeyAlgorithms=ssh-ed25519", "gpu009")
+    expected["by-certificate"] = "revoked"
     hosts["short"], expected["short"] = using("-o RequiredRSASize=8192", "gpu008"), "fewer than"
     before = lab.known_hosts.read_text()
 
