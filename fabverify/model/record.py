@@ -1,7 +1,7 @@
 """The run record, which is all that reports read, and the verdict that follows from it."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
@@ -132,6 +132,13 @@ def seconds_of(timestamp: str) -> int:
     return int(datetime.fromisoformat(timestamp).timestamp())
 
 
+def cut_off_hosts(results: Iterable[Result]) -> set[str]:
+    """Those whose checks ran out of time. One that missed a benchmark is left to the coverage."""
+    late = [r for r in results if r.skip_reason == "out-of-time" and r.check not in WAYS_IN]
+    not_benchmarked = {host for result in late if result.test for host in result.hosts}
+    return {host for result in late for host in result.hosts} - not_benchmarked
+
+
 def completeness(results: Sequence[Result], coverage: Coverage, stop: Stop | None) -> Result:
     """The `run.complete` result. With it, JUnit is red whenever the exit code is not 0."""
     finding = _completeness([r for r in results if r.stage != HISTORY], coverage, stop)
@@ -147,6 +154,9 @@ def _completeness(results: Sequence[Result], coverage: Coverage, stop: Stop | No
             return skipped("blocked", shortfall)
         remedy = "Run again when the nodes are free, or lower fabverify_min_coverage."
         return Finding("error", shortfall, remedy)
+    if unchecked := cut_off_hosts(results):
+        message = f"--max-time ran out before all checks of {counted(len(unchecked), 'node')}"
+        return Finding("error", message, "Allow more time, or complete the run with --retest.")
     # Logging in proves nothing about the cluster.
     if any(r.status != "skip" and (r.check not in WAYS_IN or r.status != "pass") for r in results):
         return Finding("pass", f"finished: {coverage}")

@@ -17,7 +17,7 @@ from fabverify.inventory.settings import Settings
 from fabverify.model.benchmarks import Measurement
 from fabverify.model.hostlist import fold
 from fabverify.model.plain import Packed, plain
-from fabverify.model.record import Coverage, RunRecord, Stop, completeness
+from fabverify.model.record import Coverage, RunRecord, Stop, completeness, cut_off_hosts
 from fabverify.model.results import Result, result_of, worst
 from fabverify.model.secrets import Redactor
 from fabverify.model.text import printable
@@ -124,6 +124,7 @@ class Ledger:
     def _good_nodes(self) -> tuple[str, ...]:
         doubts = (r for r in self._results.values() if r.status in ("fail", "error"))
         good = self.roster.still_in - {host for result in doubts for host in result.hosts}
+        good -= cut_off_hosts(self._results.values())
         return tuple(host for host in self._plan.nodes if host in good)
 
     def _cables(self) -> dict[str, dict[str, str]]:

@@ -8,7 +8,7 @@ from fabverify.diagnosis.causes import link_causes
 from fabverify.diagnosis.culprits import culprits_of
 from fabverify.model.benchmarks import Measurement
 from fabverify.model.hostlist import fold
-from fabverify.model.record import RUN_COMPLETE, Coverage, RunRecord, completeness
+from fabverify.model.record import RUN_COMPLETE, Coverage, RunRecord, completeness, cut_off_hosts
 from fabverify.model.results import POSTFLIGHT, WAYS_IN, WORST_FIRST, Finding, Result, result_of
 from fabverify.runner.reopening import LEFT_OUT, Topic, benchmark_topic, topic_of
 
@@ -43,6 +43,7 @@ def sign_off(
     benchmarked = _benchmarked(results, terms.benchmarks)
     coverage = Coverage(terms.nodes, len(benchmarked), terms.required)
     troubled = {h for r in results if earlier.counts_as(r) in ("fail", "error") for h in r.hosts}
+    troubled |= cut_off_hosts(results)
     complete = completeness(results, coverage, retest.stop)
     return replace(
         retest,

@@ -29,6 +29,8 @@ def record_of(kinds, coverage=NO_BENCHMARKS, stop=None, strict=False):
         (["skip:not-applicable"], {}, "incomplete", 3),
         (["pass"], {"coverage": Coverage(4, 3, 4)}, "incomplete", 3),
         (["pass"], {"coverage": Coverage(4, 3, 3)}, "pass", 0),
+        (["pass", "skip:out-of-time"], {}, "incomplete", 3),
+        (["pass", "skip:out-of-time"], {"coverage": Coverage(2, 2, 2)}, "incomplete", 3),
         (["pass", "warn"], {"strict": True}, "fail", 1),
         (["pass", "skip:busy"], {"strict": True}, "fail", 1),
         (["pass", "skip:not-applicable"], {"strict": True}, "pass", 0),

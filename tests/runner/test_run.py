@@ -43,6 +43,18 @@ def test_exit_codes_and_junit_agree(inventory, tmp_path, arguments, code):
     assert run.junit_is_green == (code == 0)
 
 
+@pytest.mark.parametrize("first", [{"check": "gpu.count"}, {"nccl": {"scope": "node"}}])
+def test_checks_that_max_time_cut_off_are_no_pass(inventory, tmp_path, first):
+    tasks = [first, {"name": "slow", "command": {"cmd": "sleep 60", "timeout": 90}}]
+    playbook = tmp_path / "play.yml"
+    playbook.write_text(json.dumps([{"hosts": "gpu001", "tasks": tasks}]))
+
+    run = fabverify("run", inventory, "-p", playbook, "--max-time", "6s", output=tmp_path)
+
+    assert (run.code, run.report["good_nodes"], run.junit_is_green) == (3, [], False), run.text
+    assert run.results("site.slow")[0]["skip_reason"] == "out-of-time"
+
+
 def test_a_cluster_wide_fallback_fails_every_node(inventory, tmp_path):
     env = '{"fabverify_nccl_env": {"NCCL_NET": "Socket"}}'
     run = fabverify(

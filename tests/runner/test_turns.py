@@ -106,6 +106,18 @@ def test_when_time_runs_out_each_node_is_told_as_its_own_turn_went(play):
     assert (record.verdict, record.good_nodes) == ("incomplete", ("n00", "n01"))
 
 
+def test_a_lowered_coverage_allows_for_turns_that_time_cut_off(play):
+    def busbw(hosts):
+        if "n02" in hosts:
+            raise OutOfTime(14)
+        return 200
+
+    settings = {"slurm_wait": 9, "slurm_batch": 2, "min_coverage": 0.5}
+    record = play([{}, {}, BUSY, BUSY], ["pair"], busbw, **settings)
+
+    assert (record.verdict, record.good_nodes) == ("pass", ("n00", "n01"))
+
+
 def test_lists_of_nodes_go_to_slurm_and_come_back_whatever_the_names():
     assert node_list(["r1n1", "r1n2", "r2n1", "a1-ib", "a2-ib"]) == "r1n[1-2],r2n1,a1-ib,a2-ib"
     assert len(unfold(",".join(f"rack{n}-[01-18]" for n in range(8)))) == 144
