@@ -3,10 +3,12 @@
 import logging
 import math
 import random
+import re
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
+from itertools import count
 
 import fabric
 import paramiko
@@ -21,6 +23,9 @@ from fabverify.remote.session import UnreachableError
 logging.getLogger("paramiko").addHandler(logging.NullHandler())
 
 _ATTEMPTS = 4
+# An sshd at its MaxStartups hangs up before its greeting, as we or a ProxyCommand's ssh then say.
+# That is tried again for so many timeouts.
+_THROTTLED, _THROTTLED_FOR = re.compile("without a greeting|_exchange_identification"), 2
 _IDLE_WAKING = 5  # seconds; paramiko's own tenth of a second is felt with hundreds of connections
 
 
@@ -46,7 +51,8 @@ class Link:
     def open(
         self, route: Route, host_keys: HostKeyCheck, new_carrier: Callable[[], Carrier]
     ) -> paramiko.Transport:
-        for attempt in range(1, _ATTEMPTS + 1):
+        gives_up_at, other_kinds = time.monotonic() + _THROTTLED_FOR * route.timeout, 0
+        for attempt in count(1):
             began = time.monotonic()
             try:
                 self._carrier = new_carrier()
@@ -54,15 +60,18 @@ class Link:
                 return self._log_in(self._carrier, route, host_keys)
             except OtherKindOfKeyError:
                 self._hang_up()
+                other_kinds += 1
+                if other_kinds == _ATTEMPTS:
+                    break
             except (paramiko.SSHException, OSError, EOFError) as error:
                 is_late = time.monotonic() - began >= route.timeout
                 failure = self._failure(error, is_late)
                 self._hang_up()
-                # An sshd at its MaxStartups drops new connections at random.
                 is_final = is_late or isinstance(error, IncompatiblePeer) or self._closed
-                if is_final or attempt == _ATTEMPTS:
+                may_wait = _THROTTLED.search(failure.args[0]) and time.monotonic() < gives_up_at
+                if is_final or (attempt >= _ATTEMPTS and not may_wait):
                     raise failure from None
-                time.sleep(random.uniform(0.1, 0.5) * attempt)
+                time.sleep(random.uniform(0.1, 0.5) * min(attempt, _ATTEMPTS))
         raise UnreachableError("it shows no kind of host key that is on file", CHECK_SSHD)
 
     def close(self) -> None:

@@ -44,6 +44,25 @@ def test_96_nodes_share_one_login_to_a_default_bastion(site, lab):
     assert site.bastion_log.read_text().count("Accepted publickey") == 1
 
 
+def test_an_sshd_at_its_max_startups_is_tried_again_and_then_named(site, lab):
+    """Here 32 nodes are one sshd, which takes two logins at a time; another takes none."""
+    write(lab.host("gpu015") / "bin/timeout", "#!/bin/true\n", 0o755)
+    site.callback((lab.host("gpu015") / "bin/timeout").unlink)
+    lab.on_login("gpu015", "PATH=/run/node/bin:$PATH")
+    log = site.sshd("gpu015", 2201, "MaxStartups 2\nForceCommand exec /run/lab/enter")
+    site.sshd("gpu014", 2201, "MaxStartups 1")
+    idler = lab.inside("bash", "-c", "exec 3<>/dev/tcp/gpu014/2201; head -n 1 <&3; exec cat")
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    assert site.enter_context(subprocess.Popen(idler, **pipes)).stdout.readline().startswith(b"SSH")
+    throttled = {f"node{n}": behind("", "gpu015") for n in range(32)}
+    full = behind("", "gpu014") | {"ansible_timeout": 2}
+
+    run = site.run({**throttled, "full": full}, "-T", "30")
+
+    assert_logins(run, {**dict.fromkeys(throttled, OK), "full": "MaxStartups"})
+    assert "past MaxStartups" in log.read_text()
+
+
 def test_each_way_through_and_each_way_to_fail(site):
     site.sshd("gpu015", 2200, "AllowTcpForwarding no")
     refusing = site.sshd("gpu014", 2200, "PubkeyAuthentication no")
