@@ -17,6 +17,7 @@ from fabverify.inventory.nodes import Node, ignored_ssh_arguments, unread_files
 from fabverify.inventory.patterns import select
 from fabverify.inventory.store import HostVars
 from fabverify.model.errors import InputError, Origin, suggestion
+from fabverify.model.secrets import is_secret_name
 from fabverify.playbook.modules import Command, Nccl, Perftest
 from fabverify.playbook.plays import Play, Task
 from fabverify.playbook.reader import find_playbook, read_playbook
@@ -60,7 +61,7 @@ def make_plan(options: RunOptions) -> Plan:
     refuse_unknown_tags(options, plays)
     planned = []
     secrets: set[str] = set()
-    notices: dict[str, None] = {}
+    notices = dict.fromkeys(site.secrets_on_command_line())
     tests: Counter[tuple[str, str]] = Counter()
     for play in plays:
         hostvars = site.hostvars(play.variables)
@@ -76,6 +77,7 @@ def make_plan(options: RunOptions) -> Plan:
             secrets.update(secrets_in(hostvars[node.name]))
             notices |= dict.fromkeys(ignored_ssh_arguments(hostvars[node.name]))
             notices |= dict.fromkeys(unread_files(hostvars[node.name]))
+            notices |= dict.fromkeys(_secrets_in_jobs(node))
         fabric = FabricPlanner(site, play.variables, hosts, nodes)
         secrets.update(fabric.secrets())
         if nodes or fabric.switch_names:
@@ -91,6 +93,14 @@ def refuse_unknown_tags(options: RunOptions, plays: Iterable[Play]) -> None:
     known = {tag for play in plays for task in play.tasks for tag in task.tags}
     for tag in sorted(options.tags - known - _SPECIAL_TAGS):
         raise InputError(Origin("--tags"), f"no task has the tag {tag}{suggestion(tag, known)}")
+
+
+def _secrets_in_jobs(node: Node) -> Iterator[str]:
+    for name in filter(is_secret_name, node.settings.nccl_env):
+        yield (
+            f"fabverify_nccl_env puts {name} in the nodes' process lists; "
+            "export it from a file that fabverify_prologue reads instead"
+        )
 
 
 def _refuse_unknown_checks(node: Node, variables: Variables) -> None:

@@ -1,6 +1,6 @@
 """The inventory together with the command line: which hosts, with which variables."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from fabverify.documents.values import Unsafe
@@ -13,6 +13,7 @@ from fabverify.inventory.patterns import read_limit, select
 from fabverify.inventory.reader import read_inventory
 from fabverify.inventory.store import HostVars, Inventory
 from fabverify.model.errors import InputError, Origin, suggestion
+from fabverify.model.secrets import is_secret_name
 from fabverify.runner.options import RunOptions
 
 
@@ -26,6 +27,13 @@ class Site:
     def hostvars(self, play_variables: Layer) -> HostVars:
         """As in Ansible, flags such as -u rank below everything, and -e above everything."""
         return HostVars(self.inventory, self.flags, {**play_variables, **self.extra_vars})
+
+    def secrets_on_command_line(self) -> Iterator[str]:
+        """A notice for each. One that a template looks up is not there."""
+        for name, variable in self.extra_vars.items():
+            is_typed = variable.origin.source == "--extra-vars" and "{{" not in str(variable.value)
+            if is_typed and is_secret_name(name):
+                yield f"-e puts {name} in this machine's process list; use -k, -K or -e @FILE"
 
     def nodes(
         self, hostvars: HostVars, among: Iterable[str], *, may_become: bool = False

@@ -9,6 +9,7 @@ import pytest
 
 from tests.lab.lab import SUDO_PASSWORD, write
 from tests.lab.site import Site, assert_logins
+from tests.support import Outcome
 
 pytestmark = pytest.mark.lab
 
@@ -123,6 +124,39 @@ def test_passwords(site):
     assert "open sesame" not in run.everything_written
 
 
+def test_passwords_and_keys_are_in_no_output_and_no_process(site, lab):
+    """Every process's arguments and environment are read while the nodes run their scripts."""
+    site.sshd("gpu002", 2201, "UsePAM yes\nAuthenticationMethods password")
+    write(lab.folder / "authorized_keys", "")
+    passphrase = "a long passphrase"
+    key = site.key("key", passphrase=passphrase)
+    write(site.folder / "askpass", f"#!/bin/sh\necho {passphrase}\n", 0o755)
+    site.env = {"SSH_ASKPASS": str(site.folder / "askpass"), "SSH_ASKPASS_REQUIRE": "force"}
+    gate = f"until [ -e {site.inside(site.shared)}/go ]; do sleep 0.1; done"
+    tasks = [{"check": "gpu.xid"}, {"name": "gate", "command": gate, "become": True}]
+    command = site.command(
+        {"gpu001": on("gpu001", ansible_password=""), "gpu002": on("gpu002", 2201)},
+        *("-k", "-K", "-v", "--private-key", key),
+        playbook=json.dumps([{"hosts": "all", "tasks": tasks}]),
+    )
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+
+    with subprocess.Popen(
+        command, env=site.environment, text=True, start_new_session=True, **pipes
+    ) as controller:
+        print(SUDO_PASSWORD, SUDO_PASSWORD, sep="\n", file=controller.stdin, flush=True)
+        lab.wait_until(lambda: lab.processes_of("root").count("sleep 0.1") == 2)
+        seen = subprocess.check_output(lab.inside("ps", "axeww"), text=True)
+        seen += subprocess.check_output(["ps", "eww", str(controller.pid)], text=True)
+        write(site.shared / "go", "")
+        text, _ = controller.communicate(timeout=120)
+
+    run = Outcome(controller.returncode, text, site.output)
+    assert (run.hosts_with("site.gate", "pass"), gate in seen) == (["gpu001", "gpu002"], True), text
+    for secret in ("open sesame", passphrase, *key.read_text().splitlines()[2:-2]):
+        assert secret not in seen + run.everything_written
+
+
 def test_known_hosts_lines_and_host_certificates(site, lab):
     trusted, revoked, unknown = (
         site.key(n, authorized=False) for n in ("ca", "revoked", "unknown")
@@ -183,13 +217,15 @@ def test_known_hosts_lines_and_host_certificates(site, lab):
     hosts = {host: on(host, 2201 if host in certificates else 22) for host in expected}
     hosts["gpu014"] = using("-o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null", "gpu014")
     hosts["gpu009"] = using("-o HostKeyAlgorithms=rsa-sha2-512", "gpu009")
-    # The host has an RSA key too, which is not the revoked one.
+    # It has an RSA key too, which is not revoked, and which gpu012's hashed line makes the guess.
     hosts["by-certificate"] = using("-o HostKeyAlgorithms=ssh-ed25519", "gpu009")
     expected["by-certificate"] = "revoked"
     hosts["short"], expected["short"] = using("-o RequiredRSASize=8192", "gpu008"), "fewer than"
     before = lab.known_hosts.read_text()
 
     assert_logins(site.run(hosts), expected)
+    refused = {host: "revoked" for host in hosts if expected[host] == "revoked"}
+    assert_logins(site.run({h: hosts[h] for h in refused}, "--accept-new-host-keys"), refused)
     assert lab.known_hosts.read_text() == before
 
 

@@ -1,6 +1,7 @@
 """`fabverify run` as a user starts it, against `fabverify demo --serve`."""
 
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -53,6 +54,18 @@ def test_checks_that_max_time_cut_off_are_no_pass(inventory, tmp_path, first):
 
     assert (run.code, run.report["good_nodes"], run.junit_is_green) == (3, [], False), run.text
     assert run.results("site.slow")[0]["skip_reason"] == "out-of-time"
+
+
+def test_secrets_that_a_process_list_would_show_are_pointed_out(inventory, tmp_path):
+    (tmp_path / "vars.yml").write_text("api_key: in-a-file\nfabverify_nccl_env: {HF_TOKEN: hf_1}")
+    variables = ("-e", f"@{tmp_path}/vars.yml", "-e", "ansible_become_password=hunter2")
+
+    run = fabverify("run", inventory, "-t", "limits", *variables, output=tmp_path / "run")
+
+    assert re.findall(r"note: (\S+) puts (\S+) in", run.text) == [
+        ("-e", "ansible_become_password"),
+        ("fabverify_nccl_env", "HF_TOKEN"),
+    ]
 
 
 def test_a_cluster_wide_fallback_fails_every_node(inventory, tmp_path):
