@@ -1,6 +1,6 @@
 /* A real MPI program that prints like nccl-tests, for hosts with no GPU. Its figures are made up.
- * Each host's behaviour is one word in /run/node/behaviour: socket, slow, wrong, hang or die.
- * Built with -DNO_MPI, it acts as nccl-tests does when built without MPI. */
+ * Each host's behaviour is one word in /run/node/behaviour: socket, slow, wrong, hang, hang-alone
+ * or die. Built with -DNO_MPI, it acts as nccl-tests does when built without MPI. */
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -67,6 +67,7 @@ int main(int argc, char **argv) {
         puts("#  size  count  type  redop  root  time  algbw  busbw  #wrong  time  algbw  busbw  #wrong");
     }
     log_network(&me, spans_hosts);
+    if (!strcmp(me.behaviour, "hang-alone")) for (;;) pause();
     if (spans_hosts && any(all, count, "hang")) for (;;) pause();
     if (spans_hosts && !strcmp(me.behaviour, "die")) { sleep(1); raise(SIGKILL); }
     if (spans_hosts && any(all, count, "die")) for (;;) pause();

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from fabverify.demo import printouts
 from fabverify.demo.node import Nic, SimulatedNode
-from tests.lab.lab import COMPUTE_NICS, HERE, write
+from tests.lab.lab import COMPUTE_NICS, HERE, HOSTS, write
 from tests.support import Outcome
 
 PYTHON = "/usr/bin/python3"  # the lab's login user cannot reach a Python under /root
@@ -52,6 +52,15 @@ def shrink(lab, host, gpus=2):
     write(folder / "topo -m", printouts.topology(node))
     for nic in COMPUTE_NICS[gpus:]:
         shutil.rmtree(folder / "class/infiniband" / nic, ignore_errors=True)
+
+
+def with_two_gpus(lab):
+    """The arguments for such nodes. Starting ranks is most of what these tests cost."""
+    for host in HOSTS:
+        shrink(lab, host)
+    ranges = {"nccl.bandwidth": {"node": 400, "pair": 300, "all": 300}}
+    hardware = {"fabverify_gpu_count": 2, "fabverify_rdma_devices": COMPUTE_NICS[:2]}
+    return "-e", json.dumps({"fabverify_checks": ranges, **hardware})
 
 
 def playbook(folder, *benchmarks):

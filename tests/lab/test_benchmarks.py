@@ -1,29 +1,18 @@
 """Staged benchmarks through real Open MPI."""
 
 import json
-import signal
 from collections import Counter
 
 import pytest
 
-from tests.lab.lab import COMPUTE_NICS, HOSTS, write
-from tests.lab.launchers import shrink
-from tests.support import Outcome
+from tests.lab.lab import HOSTS, write
+from tests.lab.launchers import with_two_gpus
 
 pytestmark = pytest.mark.lab
 
 TWO = ("-l", "gpu[001-002]")
 ONE_COLLECTIVE = ("-e", "collectives=all_reduce")
-TWO_NICS = {"fabverify_rdma_devices": COMPUTE_NICS[:2]}
 FOUR = ("-l", "gpu[001-004]")
-
-
-def with_two_gpus(lab):
-    """The arguments for such nodes. Starting ranks is most of what these tests cost."""
-    for host in HOSTS:
-        shrink(lab, host)
-    ranges = {"nccl.bandwidth": {"node": 400, "pair": 300, "all": 300}}
-    return "-e", json.dumps({"fabverify_gpu_count": 2, "fabverify_checks": ranges, **TWO_NICS})
 
 
 def test_the_example_inventory_passes_on_a_healthy_cluster(lab, tmp_path):
@@ -136,25 +125,6 @@ def test_a_killed_rank_is_a_failure_and_not_a_timeout(lab, open_mpi, tmp_path):
     [failure] = run.problems
     assert (run.code, run.accused) == (1, ["gpu002"])
     assert "killed by a signal" in failure["message"]
-
-
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
-def test_stopping_the_controller_ends_the_ranks_and_leaves_a_red_report(lab, tmp_path, stop):
-    (tmp_path / "junit.xml").write_text("<testsuites/>")  # last night's green
-    lab.behave("gpu001", "hang")
-    process = lab.start(tmp_path, *FOUR, "-t", "cluster", *with_two_gpus(lab))
-    binary = "/opt/nccl-tests/build/all_reduce_perf"
-    lab.wait_until(lambda: sum(p.startswith(binary) for p in lab.processes_of_ops()) == 8)
-
-    process.send_signal(stop)
-    text, _ = process.communicate()
-    run = Outcome(process.returncode, text, tmp_path)
-
-    killed = stop == signal.SIGKILL
-    assert run.code == (-stop if killed else 128 + stop)
-    assert run.report["verdict"] == ("incomplete" if killed else "interrupted")
-    assert killed or (tmp_path / "evidence/all-all_reduce/round-1/gpu001.txt").exists()
-    assert not run.junit_is_green
 
 
 def test_prologue_prefix_and_settings_reach_every_rank_as_text(lab, open_mpi, tmp_path):

@@ -1,6 +1,5 @@
 """perftest's two ends, started by the controller; and what is left when a run is cut short."""
 
-import signal
 import subprocess
 
 import pytest
@@ -38,7 +37,7 @@ def test_a_server_whose_client_never_comes_is_stopped_by_max_time(lab, tmp_path)
     assert {r["skip_reason"] for r in run.results("perftest.run")} == {"out-of-time"}
 
 
-@pytest.mark.parametrize("end", ["deadline", "Ctrl-C", "lost connection"])
+@pytest.mark.parametrize("end", ["deadline", "lost connection"])
 def test_no_server_outlives_its_run(lab, tmp_path, end):
     lab.behave("gpu002", "hang")
     playbook = tmp_path / "short.yml"
@@ -48,13 +47,11 @@ def test_no_server_outlives_its_run(lab, tmp_path, end):
     process = lab.start(tmp_path / "out", "-l", "gpu[001-002]", "-p", playbook)
     lab.wait_until(lambda: servers(lab))
 
-    if end == "Ctrl-C":
-        process.send_signal(signal.SIGINT)
-    elif end == "lost connection":
+    if end == "lost connection":
         subprocess.run(lab.inside("pkill", "-KILL", "-u", "ops", "sshd"), check=True)
         lab.wait_until(lambda: not any(" -p 18600 " in server for server in servers(lab)))
         process.terminate()
     process.communicate()
 
-    assert process.returncode == {"deadline": 1, "Ctrl-C": 130, "lost connection": 143}[end]
+    assert process.returncode == {"deadline": 1, "lost connection": 143}[end]
     lab.wait_until(lambda: not servers(lab))
