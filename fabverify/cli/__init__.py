@@ -2,6 +2,7 @@
 
 import gc
 import sys
+import traceback
 from typing import Annotated
 
 import typer
@@ -20,7 +21,8 @@ from fabverify.cli.report import report
 from fabverify.cli.run import run
 from fabverify.cli.stale import replace_stale_reports
 from fabverify.model.errors import InputError
-from fabverify.model.record import EXIT_BAD_INPUT
+from fabverify.model.record import EXIT_BAD_INPUT, EXIT_INCOMPLETE
+from fabverify.model.secrets import Redactor
 from fabverify.model.text import printable
 
 # A run builds millions of records and few cycles, and Python's default would keep rescanning them.
@@ -54,9 +56,12 @@ def _options(
 
 def main() -> None:
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    replace_stale_reports(sys.argv[1:])
     try:
+        replace_stale_reports(sys.argv[1:])
         app(prog_name="fabverify")
     except InputError as error:
         print(f"error: {printable(str(error))}", file=sys.stderr)
         sys.exit(EXIT_BAD_INPUT)
+    except Exception:  # Python's own exit code, 1, would mean that the cluster had failed
+        print(Redactor()(traceback.format_exc()), end="", file=sys.stderr)
+        sys.exit(EXIT_INCOMPLETE)

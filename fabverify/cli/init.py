@@ -9,10 +9,10 @@ from typer import Argument, BadParameter, Exit, Option, echo
 
 from fabverify.cli import options as shared
 from fabverify.model.errors import InputError, Origin
+from fabverify.model.record import EXIT_INCOMPLETE
 from fabverify.model.text import printable
 from fabverify.runner.options import DEFAULT_FORKS, RunOptions
 
-_EXIT_NO_ANSWER = 3
 _INVENTORY_SUFFIXES = (".yml", ".yaml", ".ini", ".json", ".txt")
 
 
@@ -89,7 +89,7 @@ def _probed_inventory(options: RunOptions, like: str | None) -> str:
     if probed.inventory is None:
         why = f"{like} did not answer" if like else "no host answered"
         echo(f"Nothing was written, since {why}.")
-        raise Exit(_EXIT_NO_ANSWER)
+        raise Exit(EXIT_INCOMPLETE)
     echo(
         "Hosts that differ:"
         if probed.differences

@@ -25,9 +25,9 @@ from fabverify.model.text import counted
 Verdict = Literal["pass", "fail", "incomplete", "interrupted"]
 FailOn = Literal["any", "new"]
 
-EXIT_BAD_INPUT = 2
+EXIT_BAD_INPUT, EXIT_INCOMPLETE = 2, 3
 RUN_COMPLETE = "run.complete"
-_EXIT_CODES: Mapping[Verdict, int] = {"pass": 0, "fail": 1, "incomplete": 3}
+_EXIT_CODES: Mapping[Verdict, int] = {"pass": 0, "fail": 1, "incomplete": EXIT_INCOMPLETE}
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,6 +1,6 @@
 """What a check concludes."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, fields
 from typing import Literal, TypeVar
 
@@ -83,6 +83,19 @@ AnyFinding = TypeVar("AnyFinding", bound=Finding)
 
 def skipped(reason: SkipReason, message: str) -> Finding:
     return Finding("skip", message, skip_reason=reason)
+
+
+def crashed(error: Exception) -> Finding:
+    remedy = "This is a bug in the check. Please report it with the evidence."
+    return Finding("error", f"the check crashed: {error!r}", remedy)
+
+
+def contained(judge: Callable[[], Finding]) -> Finding:
+    """A bug in one check costs that check and no more."""
+    try:
+        return judge()
+    except Exception as error:
+        return crashed(error)
 
 
 def worst(findings: Iterable[AnyFinding]) -> AnyFinding:

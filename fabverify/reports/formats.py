@@ -8,6 +8,8 @@ from fabverify.reports.html import html
 from fabverify.reports.json_report import json_report
 from fabverify.reports.junit import junit
 
+Renderer = Callable[[RunRecord], Iterable[str]]
+
 
 def good_nodes(record: RunRecord) -> Iterator[str]:
     """A name a line, as `srun --nodelist` and `mpirun --hostfile` read them."""
@@ -15,7 +17,7 @@ def good_nodes(record: RunRecord) -> Iterator[str]:
 
 
 # The page is last: it is the most work, and the others do not wait for it.
-REPORTS: Mapping[str, Callable[[RunRecord], Iterable[str]]] = {
+REPORTS: Mapping[str, Renderer] = {
     "junit.xml": junit,
     "report.json": json_report,
     "good-nodes.txt": good_nodes,

@@ -1,6 +1,6 @@
 """Keeps two runs from one controller off the same nodes' GPUs.
 
-Looking at the GPUs is not enough for that: two runs that start together both find them idle.
+A job locks its nodes only while it lasts. This holds them between a run's rounds too.
 """
 
 import errno

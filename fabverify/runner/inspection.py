@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 from fabverify.checks.fabric.check import Fabric, FabricCheck, Source
 from fabverify.checks.fabric.join import leaf_groups, switch_ports
 from fabverify.checks.fabric.readings import Sweep
-from fabverify.model.results import PREFLIGHT
+from fabverify.model.errors import InputError
+from fabverify.model.results import PREFLIGHT, crashed, result_of
 from fabverify.reports.files import replace_file
 from fabverify.runner.fabric_plan import FabricScope, FabricTask
 from fabverify.runner.fleet import Fleet
@@ -31,8 +33,15 @@ class Inspector:
         inspection = self._inspection
         if not inspection or inspection.nodes is not nodes or inspection.scope != task.scope:
             inspection = self._inspection = _Inspection(task.scope, nodes, self._fleet)
-        fabric = inspection.fabric_for(task.checks)
-        self._introduce(fabric)
+        try:
+            fabric = inspection.fabric_for(task.checks)
+            self._introduce(fabric)
+        except InputError:
+            raise
+        except Exception as error:  # a bug in piecing the fabric together costs only its checks
+            lost = partial(result_of, crashed(error), hosts=tuple(hosts), cluster_wide=True)
+            self._ledger.add(lost(check.id, check.stage) for check in task.checks)
+            return
         left_out = {*fabric.nodes, *fabric.switches} - set(hosts)
         self._ledger.add(
             result

@@ -17,6 +17,7 @@ from fabverify.stages.choice import Choice, why_unstarted
 from fabverify.stages.direct import direct_summary
 from fabverify.stages.job import Job, JobOutput
 from fabverify.stages.mpirun import mpirun_command
+from fabverify.stages.node_lock import taken_among
 from fabverify.stages.srun import srun_command
 
 _STEP = "benchmark"
@@ -58,7 +59,8 @@ class Launcher:
         direct = [job for job in jobs if self._way(job) == "direct"]
         if others := [job for job in jobs if self._way(job) != "direct"]:
             for job, output in self._with_nccl_tests(title, folder, others):
-                if self._can_go_direct(job) and (why := why_unstarted(output)):
+                was_let_in = not taken_among(job.nodes, output.transcript.stderr)
+                if was_let_in and self._can_go_direct(job) and (why := why_unstarted(output)):
                     self._unstarted.setdefault(job.spans_hosts, why)
                     self._stuck |= {(job.spans_hosts, node.name): why for node in job.nodes}
                     direct.append(job)

@@ -3,6 +3,7 @@
 import itertools
 import shutil
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
@@ -14,7 +15,7 @@ from fabverify.model.secrets import Redactor
 from fabverify.remote.script import Script
 from fabverify.remote.transcript import Transcript
 from fabverify.reports.files import replace_file, replace_report
-from fabverify.reports.formats import REPORTS
+from fabverify.reports.formats import REPORTS, Renderer
 
 RUNS = Path("fabverify-runs")
 _EVIDENCE = "evidence"
@@ -42,7 +43,7 @@ class Output:
         errors = []
         for path, render in self._files:
             try:
-                replace_report(path, render(record))
+                replace_report(path, _rendered(render, record, path))
             except InputError as error:
                 errors.append(error)
         return errors
@@ -77,6 +78,13 @@ class Output:
         path = f"{_EVIDENCE}/{self.subfolder}{kind}/{quote(name, safe='')[:200]}.txt"
         replace_file(self.folder / path, map(redact, parts))
         return path
+
+
+def _rendered(render: Renderer, record: RunRecord, path: Path) -> Iterator[str]:
+    try:
+        yield from render(record)
+    except Exception as error:  # a bug in one format must not cost the others
+        raise InputError(Origin(str(path)), f"a bug in fabverify: {error!r}") from None
 
 
 def _new_folder() -> Path:

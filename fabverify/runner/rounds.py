@@ -10,6 +10,7 @@ from fabverify.diagnosis.samples import against_peers, merged, on_shared_uplinks
 from fabverify.diagnosis.trials import Lineup, Trial
 from fabverify.model.results import Finding
 from fabverify.playbook.modules import Nccl
+from fabverify.runner.claims import CLAIMED
 from fabverify.runner.fleet import Fleet
 from fabverify.runner.idleness import not_idle
 from fabverify.runner.launching import Launcher
@@ -17,7 +18,7 @@ from fabverify.runner.ledger import Ledger
 from fabverify.runner.plan import PlannedTask
 from fabverify.runner.signals import OutOfTime
 from fabverify.runner.survey import Surveyed
-from fabverify.runner.testers import NcclTester, PerftestTester, Tester, Turn, Venue
+from fabverify.runner.testers import NcclTester, PerftestTester, Tester, Venue, Volley
 from fabverify.stages.eligibility import (
     HARMLESS,
     OUT_OF_TIME,
@@ -29,6 +30,7 @@ from fabverify.stages.eligibility import (
     unfit,
     unneeded,
 )
+from fabverify.stages.node_lock import TurnedAway
 from fabverify.stages.rails import rails_of
 from fabverify.stages.searches import layout_of, passes_of, search_for
 from fabverify.stages.stage import Stage
@@ -142,11 +144,13 @@ class StageRun:
             if not unseen:
                 return lineups
             nodes = [self._nodes[host] for host in unseen]
-            excuses = not_idle(nodes, f"{self._folder(number)}/idle", self._fleet)
-            self.absent |= excuses
-            self._ledger.roster.note_busy(excuses)
+            self._set_aside(not_idle(nodes, f"{self._folder(number)}/idle", self._fleet))
             self._seen_idle |= dict.fromkeys(unseen, time.monotonic())
             seen.update(unseen)
+
+    def _set_aside(self, excuses: Mapping[str, Finding]) -> None:
+        self.absent |= excuses
+        self._ledger.roster.note_busy(excuses)
 
     def _run_round(self, number: int, lineups: Sequence[Lineup]) -> None:
         samples: dict[Lineup, list[Trial]] = {lineup: [] for lineup in lineups}
@@ -158,11 +162,15 @@ class StageRun:
                 to_fill = max(soak_ends - time.monotonic(), 0)
                 if not (due := self._due(samples, repeat, is_soaking=to_fill > 0)):
                     break
-                for trial in self.tester.run(self._turn(number, repeat, due, to_fill), due):
-                    samples[trial.lineup].append(replace(trial, round=number))
+                for test in self.tester.run(self._volley(number, repeat, due, to_fill), due):
+                    if isinstance(test, TurnedAway):
+                        del samples[test.lineup]  # the next round finds its free hosts a partner
+                        self._set_aside(dict.fromkeys(test.taken, CLAIMED))
+                    else:
+                        samples[test.lineup].append(replace(test, round=number))
         except OutOfTime:
             unconfirmed = set(unsettled(samples, self._trials, 1))
-            trials = [merged(samples[each]) for each in lineups if each not in unconfirmed]
+            trials = [merged(samples[each]) for each in samples if each not in unconfirmed]
             # A part of a soak can show a fault, but not that there is none.
             self._trials += [trial for trial in trials if not (is_soak and trial.is_sound)]
             raise
@@ -177,12 +185,12 @@ class StageRun:
         # A pair across groups that ran again alone would find the uplinks unloaded.
         return unsettled(samples, (), repeat) if due and self.stage.name == "across" else due
 
-    def _turn(self, number: int, repeat: int, due: Sequence[Lineup], to_fill: float) -> Turn:
+    def _volley(self, number: int, repeat: int, due: Sequence[Lineup], to_fill: float) -> Volley:
         rail = due[0].rail
         detail = f", rail {rail}" if rail is not None else f", round {number}" * (number > 1)
         folder = self._folder(number) + f"/repeat-{repeat}" * (repeat > 1)
         title = f"{self.title}{detail}" + f", run {repeat}" * (repeat > 1)
-        return Turn(title, folder, number, repeat, to_fill)
+        return Volley(title, folder, number, repeat, to_fill)
 
     def _report(self, *, is_cut_short: bool) -> None:
         trials = self._judged_trials()

@@ -110,6 +110,8 @@ def _read(what: str, parse: Callable[[], Fact], transcript: Transcript) -> Fact 
         return parse()
     except ValueError as error:
         return _trouble(transcript) or Unknown(f"cannot read {what}: {error}", _CHECK_ACCOUNT)
+    except Exception as error:  # a parser's bug costs its own fact and no more
+        return Unknown(f"cannot read {what}: {error!r}")
 
 
 def _ports(

@@ -1,7 +1,8 @@
 """Runs the tests of a round, with nccl-tests or with perftest, and judges each as it ends."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Protocol
 
 from fabverify.checks.check import finding_of
@@ -12,7 +13,7 @@ from fabverify.facts.node import collection_script, parse_fact
 from fabverify.facts.perftest import BUILD, Build
 from fabverify.facts.probe import Unknown
 from fabverify.model.benchmarks import Measurement
-from fabverify.model.results import Finding
+from fabverify.model.results import Finding, crashed
 from fabverify.playbook.modules import Nccl, Perftest
 from fabverify.runner.fleet import Answer, Errand, Fleet
 from fabverify.runner.launching import Launcher
@@ -21,7 +22,8 @@ from fabverify.runner.survey import Surveyed
 from fabverify.stages.bounds import Setting
 from fabverify.stages.casting import expected_seconds, job_for
 from fabverify.stages.job import Job, JobOutput
-from fabverify.stages.judging import judge_job
+from fabverify.stages.judging import RUN_FAILED, judge_job
+from fabverify.stages.node_lock import TurnedAway, taken_among
 from fabverify.stages.perftest import End, RailTest
 from fabverify.stages.rails import Rail
 from fabverify.stages.stage import Stage
@@ -41,7 +43,7 @@ class Venue:
 
 
 @dataclass(frozen=True, slots=True)
-class Turn:
+class Volley:
     """One launch of a round's tests."""
 
     title: str | None
@@ -58,7 +60,7 @@ class Tester(Protocol):
     def preview(self, lineup: Lineup) -> tuple[list[tuple[str, str]], float]:
         """Each command with its host, and the seconds that the test should take."""
 
-    def run(self, turn: Turn, lineups: Sequence[Lineup]) -> Iterator[Trial]: ...
+    def run(self, volley: Volley, lineups: Sequence[Lineup]) -> Iterator[Trial | TurnedAway]: ...
 
 
 class NcclTester:
@@ -77,17 +79,22 @@ class NcclTester:
         commands = [(lineup.hosts[0], self._launcher.command(job))]
         return commands, expected_seconds(job, self._setting(lineup))
 
-    def run(self, turn: Turn, lineups: Sequence[Lineup]) -> Iterator[Trial]:
+    def run(self, volley: Volley, lineups: Sequence[Lineup]) -> Iterator[Trial | TurnedAway]:
         by_leader = {lineup.hosts[0]: lineup for lineup in lineups}
-        jobs = [self._job(lineup, turn.seconds_to_fill) for lineup in lineups]
-        for job, output in self._launcher.launch(turn.title, turn.folder, jobs):
+        jobs = [self._job(lineup, volley.seconds_to_fill) for lineup in lineups]
+        for job, output in self._launcher.launch(volley.title, volley.folder, jobs):
             lineup = by_leader[job.nodes[0].name]
-            output = self._noting_limits(job, output)
-            trial, measurement = judge_job(
-                self._venue.stage, lineup, job, output, self._setting(lineup)
-            )
-            self._record(measurement, turn, lineup)
-            yield trial
+            if taken := taken_among(job.nodes, output.transcript.stderr):
+                yield TurnedAway(lineup, taken)
+            else:
+                judge = partial(self._judge, volley, lineup, job, output)
+                yield _contained(judge, lineup, output.evidence)
+
+    def _judge(self, volley: Volley, lineup: Lineup, job: Job, output: JobOutput) -> Trial:
+        output, setting = self._noting_limits(job, output), self._setting(lineup)
+        trial, measurement = judge_job(self._venue.stage, lineup, job, output, setting)
+        self._record(measurement, volley, lineup)
+        return trial
 
     def _job(self, lineup: Lineup, seconds_to_fill: float) -> Job:
         venue, rail = self._venue, lineup.rail
@@ -104,11 +111,11 @@ class NcclTester:
     def _setting(self, lineup: Lineup) -> Setting:
         return Setting(may_cross_uplinks=self._venue.layout.may_cross(lineup.hosts))
 
-    def _record(self, measurement: Measurement, turn: Turn, lineup: Lineup) -> None:
+    def _record(self, measurement: Measurement, volley: Volley, lineup: Lineup) -> None:
         rails = self._venue.rails.get(lineup.hosts[0], {})
         item = None if lineup.rail is None else rails[lineup.rail].name
         self._ledger.add_measurement(
-            replace(measurement, round=turn.round, repeat=turn.repeat, item=item)
+            replace(measurement, round=volley.round, repeat=volley.repeat, item=item)
         )
         times = (placement.time_us for row in measurement.rows for placement in row.placements)
         self._seconds_per_iteration = sum(times) / 1e6
@@ -156,18 +163,25 @@ class PerftestTester:
         commands = [(each.label, step.command) for each in errands for step in each.script.steps]
         return commands, self._benchmark.seconds + _PERFTEST_START_SECONDS
 
-    def run(self, turn: Turn, lineups: Sequence[Lineup]) -> Iterator[Trial]:
+    def run(self, volley: Volley, lineups: Sequence[Lineup]) -> Iterator[Trial | TurnedAway]:
         tests = list(map(self._test, lineups))
         test_of = {host: test for test in tests for host in test.lineup.hosts}
         errands = [errand for test in tests for errand in self._errands(test)]
         answers: dict[str, Answer] = {}
-        for answer in self._fleet.launch(turn.title, turn.folder, errands):
+        for answer in self._fleet.launch(volley.title, volley.folder, errands):
             answers[answer.label] = answer
             test = test_of[answer.label]
             if all(host in answers for host in test.lineup.hosts):
-                server, client = (answers.pop(host) for host in test.lineup.hosts)
-                crosses = self._venue.layout.crosses(test.lineup.hosts)
-                yield test.judge(server.transcript, client.transcript, client.evidence, crosses)
+                yield self._judge(test, *(answers.pop(host) for host in test.lineup.hosts))
+
+    def _judge(self, test: RailTest, server: Answer, client: Answer) -> Trial | TurnedAway:
+        replies = (*server.transcript.replies.values(), *client.transcript.replies.values())
+        said = "\n".join(reply.output for reply in replies)
+        if taken := taken_among((test.server.node, test.client.node), said):
+            return TurnedAway(test.lineup, taken)
+        crosses = self._venue.layout.crosses(test.lineup.hosts)
+        judge = partial(test.judge, server.transcript, client.transcript, client.evidence, crosses)
+        return _contained(judge, test.lineup, client.evidence)
 
     def _test(self, lineup: Lineup) -> RailTest:
         def end(host: str) -> End:
@@ -182,3 +196,11 @@ class PerftestTester:
             Errand(end.node.name, self._venue.nodes[end.node.name].target, test.script(end))
             for end in (test.server, test.client)
         ]
+
+
+def _contained(judge: Callable[[], Trial], lineup: Lineup, evidence: str) -> Trial:
+    """Output that trips a bug in its parser costs that test and no more."""
+    try:
+        return judge()
+    except Exception as error:
+        return Trial(lineup, crashed(error), {}, RUN_FAILED, evidence)

@@ -8,7 +8,6 @@ from fabverify.checks.tools import Way, lacks_of
 from fabverify.model.hostlist import fold
 from fabverify.model.results import Finding
 from fabverify.model.units import MIB, format_size
-from fabverify.nccl.reader import read_run
 from fabverify.playbook.modules import Nccl
 from fabverify.stages.job import JobOutput
 
@@ -79,7 +78,10 @@ def why_unstarted(output: JobOutput) -> str | None:
     stdout, status = output.reply.output, output.reply.status
     if output.void or output.transcript.trouble or (status == 0 and stdout.count("nThread") == 1):
         return None
-    run = read_run([*output.transcript.stderr.split("\n"), *stdout.split("\n")])
+    try:
+        run = output.parsed()
+    except Exception:  # the job's own verdict tells of the parser's bug
+        return None
     if run.jobs > 1:
         return "nccl-tests was built without this MPI"
     if run.is_benchmark:

@@ -10,6 +10,7 @@ from fabverify.facts.job_shell import as_job
 from fabverify.facts.limits import rank_wrapper
 from fabverify.facts.python import Python
 from fabverify.stages.job import Job, Member
+from fabverify.stages.node_lock import holding_node
 
 _LEAST_PATIENCE = 5
 _UNIQUE_ID = re.compile(rf"{UNIQUE_ID}([0-9a-f]{{256}})$")
@@ -23,7 +24,8 @@ def patience(job: Job) -> float:
 
 
 def direct_command(job: Job, member: Member, first_rank: int, unique_id: str | None) -> str:
-    return _command(job, member, first_rank, unique_id, python_arguments(BENCHMARK))
+    command = _command(job, member, first_rank, unique_id, python_arguments(BENCHMARK))
+    return holding_node(member.node, command)
 
 
 def direct_summary(job: Job) -> str:

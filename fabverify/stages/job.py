@@ -8,6 +8,8 @@ from itertools import accumulate
 from fabverify.checks.check import Subject
 from fabverify.facts.probe import need
 from fabverify.model.results import Finding
+from fabverify.nccl.reader import read_run
+from fabverify.nccl.runs import NcclRun
 from fabverify.playbook.modules import Nccl
 from fabverify.remote.script import Reply
 from fabverify.remote.transcript import Transcript
@@ -86,6 +88,9 @@ class JobOutput:
     why: str | None = None  # why `auto` did not choose nccl-tests
     is_odd: bool = False  # nccl-tests works on other nodes, but not on these
     void: Finding | None = None  # the error, if what ended the job says nothing of its nodes
+
+    def parsed(self) -> NcclRun:
+        return read_run([*self.transcript.stderr.split("\n"), *self.reply.output.split("\n")])
 
     def credited(self, success: Finding) -> Finding:
         """It also says what ran, if that was not nccl-tests."""

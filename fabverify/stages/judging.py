@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from fabverify.checks.nccl_bandwidth import ONE_GPU, judge_bandwidth
 from fabverify.checks.nccl_run import Launch, judge_run
@@ -12,9 +13,8 @@ from fabverify.checks.nccl_transport import Transports
 from fabverify.diagnosis.trials import Figure, Lineup, Trial
 from fabverify.hardware.bandwidth import NoRangeError
 from fabverify.model.benchmarks import Expected, Measurement, Row
-from fabverify.model.results import Finding, skipped
+from fabverify.model.results import Finding, contained, skipped
 from fabverify.model.units import GIB, KIB, MIB
-from fabverify.nccl.reader import read_run
 from fabverify.nccl.runs import NcclRun
 from fabverify.stages.bounds import (
     HOW_TO_DECLARE,
@@ -24,7 +24,7 @@ from fabverify.stages.bounds import (
     nvlink_domain,
     wanted_of,
 )
-from fabverify.stages.job import Job, JobOutput, short_name
+from fabverify.stages.job import NCCL_TESTS, Job, JobOutput, Member, short_name
 from fabverify.stages.stage import Stage
 
 RUN_FAILED = skipped("blocked", "the job failed")
@@ -43,7 +43,7 @@ _NOT_OVER_NVLINK = Finding(
 def judge_job(
     stage: Stage, lineup: Lineup, job: Job, output: JobOutput, setting: Setting
 ) -> tuple[Trial, Measurement]:
-    run = read_run([*output.transcript.stderr.split("\n"), *output.reply.output.split("\n")])
+    run = output.parsed()
     correctness = output.void or _correctness(job, output, run)
     if stage.over == "nvlink" and correctness.status == "pass" and _left_nvlink_idle(job, run):
         correctness = _NOT_OVER_NVLINK  # one tray's fault sends the whole job over the network
@@ -53,7 +53,8 @@ def judge_job(
     has_sharp = any("sharp" in log.features for log in run.logs.values())
     yardstick = Yardstick(job, replace(setting, has_sharp=has_sharp))
     expected = tuple(_expected(yardstick, run.rows))
-    bandwidth = _bandwidth(job, run.rows, yardstick, expected) if has_run else RUN_FAILED
+    judge_figures = partial(_bandwidth, job, run.rows, yardstick, expected)
+    bandwidth = contained(judge_figures) if has_run else RUN_FAILED
     transports = _transports(job, run, has_run)
     figure = _figure(job, run.rows, expected, setting) if has_run else None
     logs = {node.name: run.logs.get(short_name(node)) for node in job.nodes}
@@ -74,7 +75,7 @@ def judge_job(
         program=output.program,
         expected=expected,
         # Python's own overhead is in the built-in benchmark's.
-        latency_us=_latency(run.rows) if output.program == "nccl-tests" else None,
+        latency_us=_latency(run.rows) if output.program == NCCL_TESTS else None,
     )
     return Trial(lineup, correctness, transports, bandwidth, output.evidence, figure), measurement
 
@@ -108,10 +109,11 @@ def _left_nvlink_idle(job: Job, run: NcclRun) -> bool:
 
 def _transports(job: Job, run: NcclRun, has_run: bool) -> dict[str, Finding]:
     transports = Transports(run)
-    findings = {
-        member.node.name: transports.judge(short_name(member.node), wanted_of(job, member))
-        for member in job.members
-    }
+
+    def judge(member: Member) -> Finding:
+        return transports.judge(short_name(member.node), wanted_of(job, member))
+
+    findings = {member.node.name: contained(partial(judge, member)) for member in job.members}
     # A job that died early has no log, which is not a second problem.
     return {
         host: RUN_FAILED if finding.status == "error" and not has_run else finding

@@ -10,6 +10,7 @@ from fabverify.facts.limits import rank_wrapper
 from fabverify.facts.probe import known, need
 from fabverify.stages.job import Job, Member
 from fabverify.stages.nccl_tests import rank_command, rank_timeout
+from fabverify.stages.node_lock import holding_node
 
 
 def mpirun_command(job: Job, addresses: Mapping[str, str]) -> str:
@@ -52,4 +53,5 @@ def _programs(job: Job, addresses: Mapping[str, str]) -> list[str]:
 
 
 def _rank(job: Job, member: Member, gpus: int) -> str:
-    return rank_command(job, member, gpus, rank_wrapper(member.node.settings.root))
+    command = rank_command(job, member, gpus, rank_wrapper(member.node.settings.root))
+    return holding_node(member.node, command, "${OMPI_COMM_WORLD_LOCAL_RANK:-0}")

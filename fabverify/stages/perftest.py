@@ -18,6 +18,7 @@ from fabverify.playbook.modules import Perftest
 from fabverify.remote.script import Reply, Script, Step
 from fabverify.remote.transcript import Transcript
 from fabverify.stages.judging import PEER_MARGIN, RUN_FAILED
+from fabverify.stages.node_lock import holding_node
 from fabverify.stages.rails import Rail, only_gpu
 
 _FIRST_PORT = 18_600  # clear of the default, which someone may be using by hand
@@ -97,7 +98,7 @@ class RailTest:
                 words = ["sh", "-c", _CLIENT, "-", *words, self.server.address]
             else:
                 words = ["sh", "-c", _SERVER, "-", *words]
-            command = as_job(end.node.settings, words, only_gpu(end.rail))
+            command = holding_node(end.node, as_job(end.node.settings, words, only_gpu(end.rail)))
             steps.append(Step(name, f"exec 2>&1; {command}", deadline, merge_stderr=False))
         return Script(steps)
 

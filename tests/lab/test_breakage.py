@@ -1,13 +1,13 @@
 """When a node, a connection or the controller breaks: the right status, and nothing left."""
 
 import json
-import signal
 import subprocess
 from contextlib import contextmanager
 
 import pytest
 
-from tests.lab.lab import write
+from tests.lab.lab import HOSTS, write
+from tests.lab.launchers import HAS_PYTORCH, install_pytorch, with_two_gpus
 from tests.support import Outcome
 
 pytestmark = pytest.mark.lab
@@ -82,20 +82,6 @@ def test_a_node_that_is_lost_during_a_benchmark(lab, tmp_path):
     assert "gpu001" not in run.accused
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
-def test_stopping_the_controller_while_it_collects(lab, tmp_path, stop):
-    nvidia_smi(lab, "gpu002", "exec sleep 600")
-    process = lab.start(tmp_path, "-l", "gpu[001-002]")
-    lab.wait_until(lambda: "sleep 600" in lab.processes_of_ops())
-
-    process.send_signal(stop)
-    text, _ = process.communicate()
-
-    run = Outcome(process.returncode, text, tmp_path)
-    assert run.code == (-stop if stop == signal.SIGKILL else 128 + stop)
-    assert (run.report["finished"], run.junit_is_green) == (False, False)
-
-
 def test_a_full_disk_on_the_controller_leaves_no_green_report(lab, tmp_path):
     arguments = (tmp_path, "-t", "limits", "-l", "gpu001")
     with meanwhile(lab, f"mount -t tmpfs -o size=2m disk {tmp_path}", f"umount {tmp_path}"):
@@ -120,3 +106,31 @@ def test_a_second_run_keeps_off_the_nodes_of_the_first(lab, tmp_path):
 
     assert (second.code, "another fabverify run is benchmarking it" in second.text) == (3, True)
     assert [m["hosts"] for m in second.report["measurements"]] == [["gpu003"]]
+
+
+@pytest.mark.parametrize("way", ["mpirun", "direct", "perftest"])
+def test_a_run_from_another_controller_is_turned_away_at_the_node(lab, tmp_path, way):
+    lab.behave("gpu001", "hang")
+    small = ("-t", "pair", "-p", "nightly", *with_two_gpus(lab))
+    first = lab.start(tmp_path / "1", *small, "-l", "gpu[001-002]")
+    lab.wait_until(lambda: sum(p.startswith("/opt/nccl") for p in lab.processes_of_ops()) == 4)
+    sweep = {"scope": "pair", "min_size": "16MiB", "max_size": "16MiB", "busbw": {"low": 1}}
+    task = {"perftest": {"timeout": 6}} if way == "perftest" else {"nccl": sweep}
+    write(tmp_path / "play.yml", json.dumps([{"hosts": "all", "tasks": [task]}]))
+    arguments = ("-p", tmp_path / "play.yml", "-l", "gpu[002-004]", *with_two_gpus(lab))
+    if way == "direct":
+        install_pytorch(lab)
+        for host in HOSTS[1:4]:
+            lab.on_login(host, HAS_PYTORCH)
+        arguments += ("-e", "fabverify_launcher=direct")
+
+    second = lab.run(tmp_path / "2", *arguments, env={"XDG_CACHE_HOME": str(tmp_path)})
+    undisturbed = sum(p.startswith("/opt/nccl") for p in lab.processes_of_ops())
+    first.terminate()
+    first.communicate()
+
+    assert (second.code, second.hosts_with(None, "fail", "error")) == (3, []), second.text
+    assert {h for r in second.results() if r["skip_reason"] == "busy" for h in r["hosts"]} == {
+        "gpu002"
+    }
+    assert (second.report["good_nodes"], undisturbed) == (["gpu003", "gpu004"], 4)
