@@ -165,9 +165,12 @@ def parse_daemons(reply: Reply) -> Daemons:
     for tag, line in tagged_lines(reply):
         found[tag].append(line)
     version = re.search(r"version is *: *([\d.]+)", "".join(found["manager"]))
+    slurmd_memlock = limit_in("\n".join(found["slurmd"]), "locked memory")
+    if found["slurmd"] and not slurmd_memlock:
+        raise ValueError("slurmd's limits have no line for locked memory")
     return Daemons(
         are_visible="kthreadd" in found["running"],
-        slurmd_memlock=limit_in("\n".join(found["slurmd"]), "locked memory"),
+        slurmd_memlock=slurmd_memlock,
         runs_fabric_manager=any(name.startswith("nv-fabric") for name in found["running"]),
         fabric_manager_version=version[1] if version else None,
         runs_imex="nvidia-imex" in found["running"],

@@ -9,7 +9,7 @@ from fabverify.remote.script import Reply
 
 ENVIRONMENT = "the environment"
 
-_UNREADABLE = "unreadable"
+_UNREADABLE, _END = "unreadable", "end"
 
 # In order of precedence. Nothing leaves the node but NCCL's variables and a few that steer it; of
 # a line that NCCL cannot read, such as `export NCCL_X=1`, only the part before the first "=".
@@ -29,7 +29,8 @@ _COMMAND = rf"""keep() {{
 env | keep '{ENVIRONMENT}'
 for file in "${{NCCL_CONF_FILE:-$HOME/.nccl.conf}}" /etc/nccl.conf; do
   if [ -r "$ROOT$file" ]; then keep "$file" <"$ROOT$file"; fi
-done"""
+done
+printf '{_END}\t\n'"""
 
 _NAME = re.compile(r"\s*(?:export\s+)?(?:NCCL|CUDA|FI)_\w*\s*")
 _INTEGER = re.compile(r"\s*([+-]?)(?:0x([0-9a-f]+)|(0[0-7]*)|(\d+))", re.IGNORECASE | re.ASCII)
@@ -80,6 +81,8 @@ def parse_nccl_env(reply: Reply) -> dict[str, NcclSetting]:
     """The first setting of a name wins. NCCL neither trims nor unquotes, so neither do we."""
     settings: dict[str, NcclSetting] = {}
     lines = list(tagged_lines(reply))
+    if (_END, "") not in lines:  # or output that a command prefix lost would pass for no settings
+        raise ValueError("its output is missing or cut off")
     unreadable = {path for tag, path in lines if tag == _UNREADABLE}
     for source, line in lines:
         name, _, value = line.partition("=")

@@ -5,8 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fabverify.facts.gpu import GPUS, parse_kernel_driver, parse_nvidia_smi
+from fabverify.facts.host import DAEMONS
 from fabverify.facts.limits import Limit, parse_limits
-from fabverify.facts.nccl_env import DeviceFilter, NcclSetting
+from fabverify.facts.nccl_env import NCCL_ENV, DeviceFilter, NcclSetting
 from fabverify.facts.node import parse_fact
 from fabverify.facts.probe import Unknown
 from fabverify.facts.rdma import Port, parse_rdma
@@ -64,6 +65,18 @@ def test_a_frame_cut_anywhere_has_no_status(length):
     stdout = "chatter\nM begin a\nout\nM end 127\n"
     reply = script.replies(stdout[:length]).get("a", Reply("", None))
     assert reply.status == (127 if length >= len(stdout) else None)
+
+
+@pytest.mark.parametrize(
+    ("probe", "output"),
+    [
+        (NCCL_ENV, ""),
+        (NCCL_ENV, "the environment\tNCCL_DEBUG=WARN\n"),
+        (DAEMONS, "running\tkthreadd\nslurmd\tMax cpu time  unlimited  unlimited  seconds\n"),
+    ],
+)
+def test_output_that_was_lost_is_not_taken_for_nothing_wrong(probe, output):
+    assert isinstance(parse_fact(probe, {probe.name: Reply(output, 0)}), Unknown)
 
 
 def test_real_proc_files():
