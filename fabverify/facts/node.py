@@ -16,6 +16,7 @@ from fabverify.facts.host import (
     Daemons,
     System,
 )
+from fabverify.facts.ib_tools import IB_TOOLS
 from fabverify.facts.job_shell import PROLOGUE_FAILED, rooted
 from fabverify.facts.kernel_log import KERNEL_LOG, KernelLog
 from fabverify.facts.limits import JOB_LIMITS, LOGIN_LIMITS, SPACE, Limits, Space
@@ -43,7 +44,7 @@ from fabverify.remote.script import DENIED, SUDO_REFUSED, Reply, Script, Step
 # nvidia-smi comes last: when it hangs it can take the node with it.
 PROBES: tuple[Probe[Any], ...] = (
     *(CLOCK, HOSTNAME, SYSTEM, DAEMONS, MOUNTS, LOGIN_LIMITS, INTERFACES, PCI, ACS, KERNEL_LOG),
-    *(RDMA, COUNTERS, MTUS, ROCE, QOS, SIGNALS),
+    *(RDMA, COUNTERS, MTUS, ROCE, QOS, SIGNALS, IB_TOOLS),
     *(JOB_LIMITS, SPACE, NCCL_ENV, LIBRARIES, EFA_DOMAINS, NCCL_TESTS, NCCL_TESTS_SIZE, MPIRUN),
     PYTHON,
     *(KERNEL_DRIVER, GPUS, NVLINKS, NVLINK_ERRORS, TOPOLOGY),
@@ -73,6 +74,7 @@ class NodeFacts:
     roce: Mapping[str, RocePort] | Unknown
     qos: Mapping[str, Qos] | Unknown
     signals: Mapping[str, Signal] | Unknown
+    ib_tools: bool | Unknown
     job_limits: Limits | Unknown
     space: Mapping[str, Space] | Unknown
     nccl_env: Mapping[str, NcclSetting] | Unknown

@@ -1,16 +1,16 @@
 """Sweeps each InfiniBand subnet from one of its nodes."""
 
 import re
-import shlex
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
 from fabverify.checks.fabric.readings import Subnet, Sweep
 from fabverify.checks.fabric.wiring import Nic, nics_of
+from fabverify.facts.ib_tools import query_command
 from fabverify.facts.node import collection_script, parse_fact
-from fabverify.facts.probe import Fact, Probe, Unknown, absent, installed, succeeded
-from fabverify.remote.script import DENIED, Reply
+from fabverify.facts.probe import Fact, Probe, Unknown, absent
+from fabverify.remote.script import Reply
 from fabverify.runner.fleet import Answer, Errand, Fleet
 from fabverify.runner.survey import Surveyed
 from fabverify.switches import infiniband
@@ -18,23 +18,7 @@ from fabverify.switches import infiniband
 _MAX_FRUITLESS = 3  # each NIC behind a mute switch would otherwise get a sweep of its own
 _SWEEP_SECONDS = 300
 
-# A login's PATH seldom has sbin.
-_ON_PATH = "PATH=$PATH:$ROOT/usr/sbin\ncommand -v @PROGRAM@ >/dev/null || exit 127\n"
-_CAN_SWEEP = f"""for node in "$ROOT"/dev/infiniband/umad*; do [ ! -w "$node" ] || exit 0; done
-[ "$(id -u)" = 0 ] || exit {DENIED}"""
-# Complaints are held back, or they would land in the middle of a line.
-_QUERY = """{ said=$(@COMMAND@ 2>&1 >&3); status=$?; } 3>&1
-printf '%s\\n' "$said"
-exit "$status" """
 _PORT_CLOSED = re.compile(r"can't open (?:SMI )?U?MAD port|Failed to register SMI", re.IGNORECASE)
-
-_TOOLS: Probe[str] = Probe(
-    "infiniband-diags",
-    "infiniband-diags",
-    lambda _: _ON_PATH.replace("@PROGRAM@", "ibnetdiscover") + _CAN_SWEEP,
-    lambda reply: succeeded(installed(reply, "infiniband-diags")),
-    wants_root=True,
-)
 
 
 def _topology(reply: Reply) -> infiniband.Topology:
@@ -47,10 +31,8 @@ def _topology(reply: Reply) -> infiniband.Topology:
 
 def _query(command: str, parse: Callable[[Reply], Fact], nic: Nic) -> Probe[Fact]:
     program, *arguments = command.split()
-    whole = shlex.join(
-        [program, "-C", nic.device.name, "-P", str(nic.device.port.number), *arguments]
-    )
-    text = _ON_PATH.replace("@PROGRAM@", program) + _QUERY.replace("@COMMAND@", whole)
+    port = ("-C", nic.device.name, "-P", str(nic.device.port.number))
+    text = query_command([program, *port, *arguments])
     return Probe(program, program, lambda _: text, parse, _SWEEP_SECONDS, wants_root=True)
 
 
@@ -78,17 +60,18 @@ class Sweeper:
         if not unseen:
             remedy = "Check the switches' power, and the cables."
             return Sweep(lack=Unknown("no compute NIC has a link to sweep from", remedy))
+        # The programs may be on a single node.
+        if not (able := [nic for nic in unseen if self._lack(nic) is None]):
+            nic = min(unseen, key=lambda nic: bool((lack := self._lack(nic)) and lack.skip))
+            return Sweep(lack=self._lack(nic), evidence=self._nodes[nic.end.device].evidence)
+        return self._sweep_all(able)
+
+    def _sweep_all(self, unseen: list[Nic]) -> Sweep:
         subnets: list[Subnet] = []
         fruitless: list[Sweep] = []
-        has_asked_all = False
         while unseen and len(fruitless) < _MAX_FRUITLESS:
             # After a failure, the NIC that is furthest from it.
-            nic = unseen.pop(-(len(fruitless) % 2))
-            found = self._sweep_from(nic)
-            if found.lack and found.lack.skip and not has_asked_all:
-                has_asked_all = True
-                able = self._able(nic.end.device for nic in unseen)
-                unseen = [nic for nic in unseen if nic.end.device in able]
+            found = self._sweep_from(unseen.pop(-(len(fruitless) % 2)))
             if found.subnets and found.subnets[0].topology.links:
                 seen = found.subnets[0].topology.nodes
                 if not any(seen.keys() & subnet.topology.nodes.keys() for subnet in subnets):
@@ -117,11 +100,9 @@ class Sweeper:
             managers := _query("saquery SMIR", infiniband.parse_managers, nic),
             errors := _errors(nic),
         )
-        answer = self._ask("Sweeping InfiniBand", nic, [_TOOLS, *probes])
-        tools, topology = _fact(_TOOLS, answer), _fact(discover, answer)
-        if isinstance(topology, Unknown):
-            lack = tools if isinstance(tools, Unknown) else topology
-            return Sweep(lack=lack, evidence=answer.evidence)
+        answer = self._ask("Sweeping InfiniBand", nic, probes)
+        if isinstance(topology := _fact(discover, answer), Unknown):
+            return Sweep(lack=topology, evidence=answer.evidence)
         subnet = Subnet(
             *nic.end,
             evidence=answer.evidence,
@@ -133,24 +114,17 @@ class Sweeper:
         )
         return Sweep((subnet,))
 
-    def _able(self, hosts: Iterable[str]) -> set[str]:
-        """The programs may be on a single node."""
-        errands = [self._errand(host, [_TOOLS]) for host in dict.fromkeys(hosts)]
-        answers = self._fleet.probe(None, self._fleet.output.unused_folder("ib-tools"), errands)
-        return {
-            answer.label for answer in answers if not isinstance(_fact(_TOOLS, answer), Unknown)
-        }
+    def _lack(self, nic: Nic) -> Unknown | None:
+        tools = self._nodes[nic.end.device].subject.facts.ib_tools
+        return tools if isinstance(tools, Unknown) else None
 
     def _ask(self, title: str, nic: Nic, probes: Iterable[Probe[Any]]) -> Answer:
+        node = self._nodes[nic.end.device]
+        script = collection_script(node.subject.settings, probes, node.become)
+        errands = [Errand(node.subject.name, node.target, script)]
         # As a job, for the size of the reply: a large subnet's is tens of megabytes.
-        errands = [self._errand(nic.end.device, probes)]
         [answer] = self._fleet.launch(title, self._fleet.output.unused_folder("ib"), errands)
         return answer
-
-    def _errand(self, host: str, probes: Iterable[Probe[Any]]) -> Errand:
-        node = self._nodes[host]
-        script = collection_script(node.subject.settings, probes, node.become)
-        return Errand(host, node.target, script)
 
 
 def _fact(probe: Probe[Fact], answer: Answer) -> Fact | Unknown:

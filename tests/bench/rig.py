@@ -3,6 +3,7 @@
 Each host is a loopback address. Its hardware is the demo's, with a real H100's nvidia-smi report.
 """
 
+import compileall
 import os
 import subprocess
 import sys
@@ -21,6 +22,7 @@ from fabverify.demo.stand_ins.job import Member, play
 from fabverify.demo.tree import link_utilities, write_tree
 from fabverify.facts.node import collection_script
 from fabverify.inventory.settings import Settings
+from fabverify.model.resources import PACKAGE
 from tests.lab.lab import eight_gpus, new_key, write
 
 KEY_EXCHANGE = "curve25519-sha256@libssh.org"
@@ -44,7 +46,7 @@ exec sh -c "$SSH_ORIGINAL_COMMAND"
 """
 # Running 4,096 real collection scripts would take the two cores an hour, so these hosts answer
 # every script with what the first host answered, under their own names and serial numbers. A
-# benchmark only sleeps, and then prints what the demo would.
+# benchmark only sleeps, and then prints what the demo would. A look at the GPUs takes 3 s.
 REPLAY = r"""#!/bin/sh
 set -- $SSH_CONNECTION
 number=$(IFS=.; set -- $3; printf %04d $(($3 * 250 + $4)))
@@ -55,14 +57,10 @@ case $script in
     date +%s.%N >>/run/rig/job_times; sleep 30; date +%s.%N >>/run/rig/job_times
     partner=${script#*-H gpu$number:8}; partner=${partner#*gpu}
     sed "s/MARKER/$marker/; s/FIRST/gpu$number/; s/SECOND/gpu${partner%%:*}/" /run/rig/job ;;
-  *'step gpus '*)
+  *)
+    case $script in *'step clock '*) ;; *) date +%s.%N >>/run/rig/look_times; sleep 3 ;; esac
     sed "s/MARKER/$marker/; s/^gpu0001$/gpu$number/; s/GPU-0001/GPU-$number/
       s/\(node_guid.\)..../\1$number/; s/^1.........$/$(date +%s)/" /run/rig/reply ;;
-  *)  # infiniband-diags, which these hosts do not have
-    for step in $(printf '%s\n' "$script" | sed -n 's/^step \([a-z_-]*\) .*/\1/p'); do
-      printf '\n%s begin %s\n\n%s end 127\n' "$marker" "$step" "$marker"
-    done
-    printf '\n%s done\n' "$marker" ;;
 esac
 printf '\n%s done\n' "$marker" >&2
 exec cat >/dev/null
@@ -75,6 +73,7 @@ def enter_namespaces(module):
     if os.getpid() != 1:
         namespaces = ["unshare", "-nmpf", "--mount-proc", "--kill-child"]
         sys.exit(subprocess.call([*namespaces, sys.executable, "-u", "-m", module, *sys.argv[1:]]))
+    compileall.compile_dir(PACKAGE, quiet=1)  # as pip does when it installs one
     subprocess.run("ip link set lo up; mount -t tmpfs run /run", shell=True, check=True)
     if (rc_file := Path.home() / ".bashrc").exists():  # which every login would otherwise pay for
         subprocess.run(["mount", "--bind", os.devnull, rc_file], check=True)

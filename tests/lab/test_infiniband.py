@@ -190,9 +190,10 @@ def test_programs_that_are_missing_or_shut_out_are_a_skip_and_failing_ones_an_er
         write(tmp_path / "node03/usr/sbin/ibnetdiscover", program, 0o755)
         return subnet.run()
 
+    assert {r["skip_reason"] for r in subnet.run().results("ib.links")} == {"not-installed"}
     run = run_where_node03_says("mad_rpc_open_port: can't open UMAD port (mlx5_0:1)")
     assert [r["message"] for r in run.problems] == ["nothing was checked"]  # by this playbook
-    assert {r["skip_reason"] for r in run.results("ib.links")} == {"not-installed"}
+    assert {r["skip_reason"] for r in run.results("ib.links")} == {"no-privilege"}
 
     run = run_where_node03_says("iberror: failed: discover failed")
     assert (run.code, causes(run)) == (3, {("error", "ib.discovery", "*", None)})
