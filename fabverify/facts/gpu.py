@@ -105,6 +105,7 @@ def _gpu(index: int, element: ElementTree.Element) -> Gpu:
     used = number_in(text_at(element, "fb_memory_usage/used"))
     cluster = text_at(element, "fabric/clusterUuid")
     in_domain = re.search(r"[1-9a-f]", cluster) is not None  # not N/A, and not all zeros
+    memory, thermals = memory_of(element), thermals_of(element)
     return Gpu(
         pci=element.get("id", "").lower()[-12:],
         model=text_at(element, "product_name"),
@@ -123,13 +124,13 @@ def _gpu(index: int, element: ElementTree.Element) -> Gpu:
         persistence=value_at(element, "persistence_mode"),
         mig=value_at(element, "mig_mode/current_mig"),
         compute_mode=value_at(element, "compute_mode"),
-        is_virtual=value_at(element, "*/virtualization_mode") in ("Pass-Through", "VGPU"),
+        is_virtual=value_at(element, "//virtualization_mode") in ("Pass-Through", "VGPU"),
         has_c2c=value_at(element, "c2c_mode") == "Enabled",
-        memory=memory_of(element),
-        thermals=thermals_of(element),
-        pcie=pcie_of(element),
+        memory=memory,
+        thermals=thermals,
+        pcie=pcie_of(element, thermals),
         fabric=fabric_of(element),
-        counters=counters_of(element),
+        counters=counters_of(element, memory),
         failed_query=failed_query_of(element),
     )
 

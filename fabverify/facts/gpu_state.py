@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 from xml.etree.ElementTree import Element
 
 from fabverify.facts.probe import number_in
@@ -59,21 +60,45 @@ class FabricState:
     is_degraded: bool
 
 
-def text_at(element: Element, path: str) -> str:
-    """Tag by tag, which stays in ElementTree's C code and is several times quicker than a path."""
-    if path.startswith("*"):
-        return excerpt(element.findtext(path, ""))
+def _at(element: Element, path: str) -> Element | None:
+    """Tag by tag, which stays in ElementTree's C code and is several times quicker than a path.
+
+    A path that starts with // names a tag whose parent varies with the driver.
+    """
+    if path.startswith("//"):
+        return next(element.iter(path[2:]), None)
     for tag in path.split("/"):
         if (child := element.find(tag)) is None:
-            return ""
+            return None
         element = child
-    return excerpt(element.text or "")
+    return element
+
+
+def _within(element: Element, *paths: str) -> list[Element]:
+    parents = (_at(element, path) for path in paths)
+    return [child for parent in parents if parent is not None for child in parent]
+
+
+@lru_cache(maxsize=4096)  # like GPUs say the same things, which are then also kept only once
+def _reading(text: str | None) -> tuple[str, bool]:
+    """Cleaned, and whether it is a value."""
+    cleaned = excerpt(text or "")
+    return cleaned, not _NO_VALUE.search(cleaned)
+
+
+def text_at(element: Element, path: str) -> str:
+    found = _at(element, path)
+    return "" if found is None else _reading(found.text)[0]
 
 
 def value_at(element: Element, *paths: str) -> str | None:
     """The first of these that has a value."""
-    texts = (text_at(element, path) for path in paths)
-    return next((text for text in texts if not _NO_VALUE.search(text)), None)
+    for path in paths:
+        if (found := _at(element, path)) is not None:
+            text, is_value = _reading(found.text)
+            if is_value:
+                return text
+    return None
 
 
 def _number_at(element: Element, *paths: str) -> float | None:
@@ -84,24 +109,30 @@ def _any_yes(element: Element, *paths: str) -> bool:
     return any(text_at(element, path) == "Yes" for path in paths)
 
 
+@lru_cache(maxsize=4096)
+def _has_failed(text: str | None) -> bool:
+    return FAILED_QUERY.search(text or "") is not None
+
+
 def failed_query_of(gpu: Element) -> str | None:
     """The first reading of its health in whose place the driver gives an error."""
-    readings = (each for path in _VITAL for part in gpu.findall(path) for each in part.iter())
-    failed = (each for each in readings if FAILED_QUERY.search(each.text or ""))
+    parts = (_at(gpu, path) for path in _VITAL)
+    readings = (each for part in parts if part is not None for each in part.iter())
+    failed = (each for each in readings if _has_failed(each.text))
     return next((f"{each.tag} reads {excerpt(each.text or '')!r}" for each in failed), None)
 
 
 def memory_of(gpu: Element) -> Memory:
-    volatile = [e for e in gpu.findall("ecc_errors/volatile/*") if "uncorrectable" in e.tag]
-    volatile += gpu.findall("ecc_errors/volatile/double_bit/total")
-    retired = gpu.findall("retired_pages/*/retired_count")
+    volatile = [e.text for e in _within(gpu, "ecc_errors/volatile") if "uncorrectable" in e.tag]
+    volatile.append(text_at(gpu, "ecc_errors/volatile/double_bit/total"))
+    retired = [cause.findtext("retired_count") for cause in _within(gpu, "retired_pages")]
     action = value_at(gpu, "gpu_recovery_action")
-    if _any_yes(gpu, "*/reset_required", "*/drain_and_reset_recommended"):
+    if _any_yes(gpu, "//reset_required", "//drain_and_reset_recommended"):
         action = "Reset"
     return Memory(
         ecc=value_at(gpu, "ecc_mode/current_ecc"),
-        uncorrectable=int(sum(number_in(counter.text) or 0 for counter in volatile)),
-        retired_pages=int(sum(number_in(counter.text) or 0 for counter in retired)),
+        uncorrectable=int(sum(number_in(counter) or 0 for counter in volatile)),
+        retired_pages=int(sum(number_in(counter) or 0 for counter in retired)),
         is_repair_pending=_any_yes(
             gpu,
             "remapped_rows/remapped_row_pending",
@@ -146,30 +177,30 @@ def thermals_of(gpu: Element) -> Thermals:
 
 
 def _slowdowns(gpu: Element) -> tuple[str, ...] | None:
-    reasons = gpu.findall("clocks_event_reasons/*") + gpu.findall("clocks_throttle_reasons/*")
+    reasons = _within(gpu, "clocks_event_reasons", "clocks_throttle_reasons")
     states = {reason.tag.partition("_reason_")[2]: reason.text for reason in reasons}
     if not {"Active", "Not Active"} & set(states.values()):
         return None
     return tuple(reason for reason, state in states.items() if state == "Active")
 
 
-def pcie_of(gpu: Element) -> PcieLink:
+def pcie_of(gpu: Element, thermals: Thermals) -> PcieLink:
     link, is_awake = "pci/pci_gpu_link_info", value_at(gpu, "performance_state") == "P0"
     return PcieLink(
         width=_number_at(gpu, f"{link}/link_widths/current_link_width"),
         max_width=_number_at(gpu, f"{link}/link_widths/max_link_width"),
         generation=_number_at(gpu, f"{link}/pcie_gen/current_link_gen"),
         max_generation=_number_at(gpu, f"{link}/pcie_gen/max_link_gen"),
-        is_working=is_awake and "gpu_idle" not in (_slowdowns(gpu) or ()),
+        is_working=is_awake and "gpu_idle" not in (thermals.slowdowns or ()),
         is_awake=is_awake,
     )
 
 
-def counters_of(gpu: Element) -> dict[str, int]:
+def counters_of(gpu: Element, memory: Memory) -> dict[str, int]:
     """What the driver adds up, and so still shows when the load that caused it is over."""
     slowed = "clocks_event_reasons_counters/clocks_event_reasons_counters"
     counts = {
-        "uncorrectable ECC errors": memory_of(gpu).uncorrectable,
+        "uncorrectable ECC errors": memory.uncorrectable,
         "PCIe replays": _number_at(gpu, "pci/replay_counter"),
         "time under the power brake (us)": _number_at(gpu, f"{slowed}_hw_power_brake"),
         "time too hot (us)": _number_at(gpu, f"{slowed}_hw_therm_slowdown"),

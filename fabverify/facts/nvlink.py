@@ -1,7 +1,6 @@
 """NVLink, from `nvidia-smi nvlink` and `nvidia-smi topo -m`. GPUs are named as in GPU3."""
 
 import re
-from collections import Counter
 from collections.abc import Iterator, Mapping
 
 from fabverify.facts.probe import Probe, number_in, succeeded
@@ -13,11 +12,11 @@ Counters = Mapping[str, Mapping[str, int]]  # by device, then by counter
 
 def _link_lines(reply: Reply) -> Iterator[tuple[str, list[str]]]:
     """Each GPU, and what is said of each of its links."""
-    _, *parts = re.split(r"^GPU (\d+):.*", reply.output, flags=re.MULTILINE)
+    _, *parts = re.split(r"\nGPU (\d+):.*", f"\n{reply.output}")
     if not parts:  # it exits with an error after listing a GPU that has no NVLink
         succeeded(reply)
     for index, block in zip(parts[::2], parts[1::2], strict=True):
-        yield f"GPU{index}", re.findall(r"^\s*Link \d+: (.*)", block, re.MULTILINE)
+        yield f"GPU{index}", re.findall(r"\n[ \t]*Link \d+: (.*)", block)
 
 
 def parse_nvlinks(reply: Reply) -> Mapping[str, tuple[float, ...]]:
@@ -27,10 +26,12 @@ def parse_nvlinks(reply: Reply) -> Mapping[str, tuple[float, ...]]:
 
 def parse_nvlink_errors(reply: Reply) -> Counters:
     """Summed over a GPU's links."""
-    totals: dict[str, Counter[str]] = {}
+    totals: dict[str, dict[str, int]] = {}
     for gpu, lines in _link_lines(reply):
-        for name, count in re.findall(r"^(.+): +(\d+)\s*$", "\n".join(lines), re.MULTILINE):
-            totals.setdefault(gpu, Counter())[name] += int(count)
+        for name, _, count in (line.rpartition(": ") for line in lines):
+            if name and count.strip().isdecimal():
+                own = totals.setdefault(gpu, {})
+                own[name] = own.get(name, 0) + int(count)
     return totals
 
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Generic, TypeVar
 
 from fabverify.inventory.settings import Settings
@@ -87,6 +88,7 @@ def installed(reply: Reply, program: str) -> Reply:
     return reply
 
 
+@lru_cache(maxsize=4096)
 def number_in(text: str | None) -> float | None:
     """The figure at the start of "16x" or "700.00 W". "N/A" and the like have none."""
     match = re.match(r"\s*(-?\d{1,20}(?:\.\d+)?)", text or "")

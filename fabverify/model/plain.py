@@ -2,38 +2,45 @@
 
 import json
 import math
+import zlib
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import fields, is_dataclass
 
 
 def plain(value: object, text: Callable[[str], str] = str) -> object:
     """Every string passes through `text`. Infinity, which JSON lacks, becomes "unlimited"."""
     if isinstance(value, str):
         return text(value)
-    if isinstance(value, float) and not math.isfinite(value):
-        return "unlimited" if value > 0 else None
-    if value is None or isinstance(value, int | float):
+    if value is None or isinstance(value, int):
         return value
-    if isinstance(value, tuple | list):
+    if isinstance(value, float):
+        return value if math.isfinite(value) else "unlimited" if value > 0 else None
+    if isinstance(value, (tuple, list)):
         return [plain(item, text) for item in value]
+    if names := getattr(value, "__dataclass_fields__", None):
+        return {name: plain(getattr(value, name), text) for name in names}
     if isinstance(value, Mapping):
         return {key: plain(item, text) for key, item in value.items()}
-    if is_dataclass(value):
-        return {field.name: plain(getattr(value, field.name), text) for field in fields(value)}
     raise TypeError(f"{type(value).__name__} has no JSON form")
 
 
+def json_at(values: Mapping[str, object], key: str) -> str:
+    return values.text(key) if isinstance(values, Packed) else json.dumps(values[key])
+
+
 class Packed(Mapping[str, object]):
-    """Plain values, kept as JSON text until they are asked for, in a fifth of the memory."""
+    """Plain values, kept as compressed JSON until they are asked for."""
 
     def __init__(self) -> None:
-        self._texts: dict[str, str] = {}
+        self._texts: dict[str, bytes] = {}
 
     def add(self, key: str, value: object) -> None:
-        self._texts[key] = json.dumps(value)
+        self._texts[key] = zlib.compress(json.dumps(value).encode(), 1)
+
+    def text(self, key: str) -> str:
+        return zlib.decompress(self._texts[key]).decode()
 
     def __getitem__(self, key: str) -> object:
-        return json.loads(self._texts[key])
+        return json.loads(self.text(key))
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._texts)

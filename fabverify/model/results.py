@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, fields
+from operator import attrgetter
 from typing import Literal, TypeVar
 
 Status = Literal["pass", "warn", "fail", "error", "skip"]
@@ -77,7 +78,7 @@ class Culprit:
     remedy: str | None = None
 
 
-_FINDING_FIELDS = tuple(field.name for field in fields(Finding))
+_values_of_finding = attrgetter(*(field.name for field in fields(Finding)))
 AnyFinding = TypeVar("AnyFinding", bound=Finding)
 
 
@@ -113,7 +114,7 @@ def result_of(
     evidence: str | None = None,
 ) -> Result:
     return Result(
-        *(getattr(finding, name) for name in _FINDING_FIELDS),
+        *_values_of_finding(finding),
         check=check,
         stage=stage,
         hosts=hosts,

@@ -3,18 +3,20 @@
 import json
 from collections.abc import Iterable, Iterator
 from dataclasses import fields
+from operator import attrgetter
 
-from fabverify.model.plain import plain
+from fabverify.model.plain import json_at, plain
 from fabverify.model.record import RunRecord
 from fabverify.model.results import WORST_FIRST, Result
 
 SCHEMA = 1
 
 _RESULT_FIELDS = ("id", *(field.name for field in fields(Result)))
+_values_of = attrgetter(*_RESULT_FIELDS)
 
 
 def result_json(result: Result) -> dict[str, object]:
-    return {name: getattr(result, name) for name in _RESULT_FIELDS}
+    return dict(zip(_RESULT_FIELDS, _values_of(result), strict=True))
 
 
 def json_report(record: RunRecord) -> Iterator[str]:
@@ -33,7 +35,7 @@ def json_report(record: RunRecord) -> Iterator[str]:
             entries = map(result_json if key == "results" else plain, value)
             yield from _lines("[", map(json.dumps, entries), "]")
         elif value and key == "facts":
-            yield from _lines("{", (json.dumps(dict([each]))[1:-1] for each in value.items()), "}")
+            yield from _lines("{", (f"{json.dumps(h)}: {json_at(value, h)}" for h in value), "}")
         else:
             yield json.dumps(plain(value))
     yield "\n}\n"

@@ -69,6 +69,7 @@ def _excuses(check: Check, nodes: Mapping[str, Surveyed], fleet: Fleet) -> dict[
 def _results(
     checks: Sequence[Check], node: Subject, evidence: str, instead: Finding | None = None
 ) -> Iterator[Result]:
+    hosts = (node.name,)  # one tuple for the node's two hundred results
     for check in checks:
         for finding in [instead] if instead else check.findings(node):
-            yield result_of(finding, check.id, check.stage, (node.name,), evidence=evidence)
+            yield result_of(finding, check.id, check.stage, hosts, evidence=evidence)
