@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import closing
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
@@ -25,16 +24,13 @@ from fabverify.checks.check import Check
 from fabverify.facts.node import collection_script, parse_fact
 from fabverify.facts.probe import Unknown
 from fabverify.model.errors import InputError, Origin
-from fabverify.model.record import RunRecord
 from fabverify.model.results import Finding, Result
 from fabverify.model.secrets import Redactor
-from fabverify.remote.pool import Pool
-from fabverify.remote.ssh import prepare_logins
 from fabverify.runner.agenda import Agenda, Facts, make_agenda
 from fabverify.runner.changing import Changer
 from fabverify.runner.checking import run_checks
 from fabverify.runner.claims import CLAIMED
-from fabverify.runner.fleet import Errand, Fleet
+from fabverify.runner.fleet import Errand, Fleet, open_fleet
 from fabverify.runner.ledger import Ledger
 from fabverify.runner.options import RunOptions
 from fabverify.runner.output import RUNS, Output
@@ -57,11 +53,9 @@ def apply(
         try:
             with signals.allowed():
                 agenda = make_agenda(options)
-                for notice in prepare_logins(node.target for node in agenda.plan.nodes.values()):
-                    progress.say(f"note: {notice}")
-            pool = Pool(options.forks, accept_new_host_keys=options.accept_new_host_keys)
-            fleet = Fleet(pool, output, progress, Redactor(agenda.plan.secrets))
-            with closing(fleet.claims), closing(pool), signals.allowed():
+            redact = Redactor(agenda.plan.secrets)
+            with open_fleet(options, output, progress, redact) as fleet, signals.allowed():
+                fleet.prepare(node.target for node in agenda.plan.nodes.values())
                 rollout = _Rollout(agenda, fleet)
                 outcome = Outcome(rollout.propose())
                 outcome.is_approved = approve(outcome.proposal)
@@ -88,7 +82,7 @@ class _Rollout:
         everyone = self._agenda.plan.nodes
         ledger = Ledger(self._agenda.plan)
         self._nodes |= survey(list(everyone.values()), "facts", self._fleet, ledger)
-        for result in problems_in(_results_of(ledger)).values():
+        for result in problems_in(ledger.results()).values():
             self._left_alone[result.hosts[0]] = Finding("error", result.message, result.remedy)
         self._left_alone |= self._changer.busy(list(self._nodes))
         self._resolve(self._facts())
@@ -209,14 +203,10 @@ class _Rollout:
         for group in alike.values():
             checks = list(self._checks[next(iter(group))].values())
             run_checks("Checking", checks, group, self._fleet, ledger)
-        return _by_host(_results_of(ledger))
+        return _by_host(ledger.results())
 
     def _fit(self, by_host: Mapping[str, Anything]) -> dict[str, Anything]:
         return {host: each for host, each in by_host.items() if host not in self._left_alone}
-
-
-def _results_of(ledger: Ledger) -> Sequence[Result]:
-    return ledger.record(RunRecord("", "", ""), 0, None).results
 
 
 def _by_host(results: Iterable[Result]) -> dict[str, list[Result]]:

@@ -1,23 +1,30 @@
 """Sends scripts to nodes, showing progress and saving what comes back."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from fabverify.model.secrets import Redactor
 from fabverify.model.target import Target
 from fabverify.model.units import MIB
 from fabverify.remote.pool import Pool
 from fabverify.remote.script import Script
+from fabverify.remote.ssh import prepare_logins
 from fabverify.remote.transcript import Transcript
 from fabverify.runner.claims import Claims
+from fabverify.runner.options import RunOptions
 from fabverify.runner.output import Output
 from fabverify.runner.progress import Progress
+from fabverify.runner.room import make_room
 from fabverify.runner.signals import Interrupted
 
 MAX_PROBE_BYTES = 16 * MIB
 MAX_JOB_BYTES = 1024 * MIB
 # The jobs of a round start together, whatever --forks is.
 MAX_JOBS_AT_ONCE = 512
+MAX_GLANCES_AT_ONCE = 256
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,8 +49,19 @@ class Fleet:
     redact: Redactor
     claims: Claims = field(default_factory=Claims)
 
+    def prepare(self, targets: Iterable[Target], notices: Iterable[str] = ()) -> None:
+        """Finds errors in the SSH configuration and asks for passphrases, before any login."""
+        for notice in (*notices, *prepare_logins(targets)):
+            self.progress.say(f"note: {notice}")
+
     def probe(self, title: str | None, folder: str, errands: Sequence[Errand]) -> Iterator[Answer]:
         return self._send(title, folder, errands, self.pool.forks, MAX_PROBE_BYTES)
+
+    def glance(self, folder: str, errands: Sequence[Errand]) -> Iterator[Answer]:
+        """A probe whose answers would go stale if the last node had to wait for all the others."""
+        wanted = min(len(errands), MAX_GLANCES_AT_ONCE)
+        room = make_room(wanted, errands[0].target).hosts if errands else 0
+        return self._send(None, folder, errands, max(room, self.pool.forks), MAX_PROBE_BYTES)
 
     def launch(self, title: str | None, folder: str, errands: Sequence[Errand]) -> Iterator[Answer]:
         return self._send(title, folder, errands, MAX_JOBS_AT_ONCE, MAX_JOB_BYTES)
@@ -68,3 +86,26 @@ class Fleet:
             for ended in self.pool.cut_short():
                 saved(*ended)
             raise
+
+
+@contextmanager
+def open_fleet(
+    options: RunOptions, output: Output, progress: Progress, redact: Redactor
+) -> Iterator[Fleet]:
+    """Leaving it ends whatever still runs on the nodes, and frees them for other runs."""
+    pool = Pool(options.forks, accept_new_host_keys=options.accept_new_host_keys)
+    fleet = Fleet(pool, output, progress, redact)
+    with closing(fleet.claims), closing(pool):
+        yield fleet
+
+
+@contextmanager
+def open_scratch_fleet(
+    options: RunOptions, progress: Progress, redact: Redactor
+) -> Iterator[Fleet]:
+    """For a command that keeps no evidence."""
+    with (
+        TemporaryDirectory(prefix="fabverify-") as folder,
+        open_fleet(options, Output(Path(folder), None), progress, redact) as fleet,
+    ):
+        yield fleet

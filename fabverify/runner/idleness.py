@@ -36,6 +36,6 @@ def _changes(nodes: Sequence[Surveyed], folder: str, fleet: Fleet) -> Iterator[t
         Errand(node.subject.name, node.target, collection_script(node.subject.settings, [GPUS]))
         for node in nodes
     ]
-    for answer in fleet.probe(None, folder, errands):
+    for answer in fleet.glance(folder, errands):
         if why := changed_since_survey(subjects[answer.label], answer.transcript):
             yield answer.label, why

@@ -1,6 +1,5 @@
 """What a run has learnt so far. It can become a run record at any moment."""
 
-import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from datetime import date
@@ -52,18 +51,8 @@ class Ledger:
         self._facts = Packed()
 
     def add(self, results: Iterable[Result]) -> None:
-        """A check that runs twice on a host keeps its worse result."""
         for result in results:
-            offered = with_offer(result, self._settings)
-            cleaned = self._cleaned(under_policy(offered, self._settings, self._today))
-            earlier = self._results.get(cleaned.id)
-            is_of_a_part = cleaned.cluster_wide and (cleaned.test or self.turn is not self._plan)
-            if earlier and is_of_a_part and set(earlier.hosts) != set(cleaned.hosts):
-                # It is about other nodes, such as another of Slurm's batches, so both stand.
-                item = f"{cleaned.item or ''} {fold(cleaned.hosts)}".strip()
-                cleaned = replace(cleaned, item=item)
-                earlier = self._results.get(cleaned.id)
-            self._results[cleaned.id] = worst([earlier, cleaned]) if earlier else cleaned
+            self._keep(self._as_the_site_sees(result))
 
     def add_devices(self, settings: Mapping[str, Settings]) -> None:
         """Switches, and whatever else a result may be about that is no node."""
@@ -80,17 +69,17 @@ class Ledger:
         self._measurements.append(replace(measurement, command=self.redact(measurement.command)))
 
     def add_stage(self, report: StageReport) -> None:
-        self.add(report.results)
-        judged = (under_policy(result, self._settings, self._today) for result in report.results)
-        self.roster.add(report, {host for r in judged if r.status == "fail" for host in r.hosts})
+        results = list(map(self._as_the_site_sees, report.results))
+        for result in results:
+            self._keep(result)
+        self.roster.add(report, {host for r in results if r.status == "fail" for host in r.hosts})
 
     def out_of_time(self) -> None:
         """Gives every check of the unfinished tasks a result on each host that it did not reach."""
         had = {(r.stage, r.test, r.check, h) for r in self._results.values() for h in r.hosts}
-        tasks = [task for play in self.turn.plays for task in play.tasks]
         left = [
             result
-            for task in tasks[self.tasks_done :]
+            for task in self.turn.tasks[self.tasks_done :]
             for result in _unreached(task)
             if (result.stage, result.test, result.check, result.hosts[0]) not in had
         ]
@@ -102,8 +91,12 @@ class Ledger:
         unwell = {host for f in failures if f.check in _CAN_SPOIL_A_PAIR for host in f.hosts}
         return Prior(frozenset(self.roster.vouched), frozenset(self.roster.accused), unwell)
 
+    def results(self) -> list[Result]:
+        return link_causes(list(self._results.values()))
+
     def record(self, heading: RunRecord, seconds: float, stop: Stop | None) -> RunRecord:
-        results, coverage = link_causes(list(self._results.values())), self._coverage()
+        plan, results = self._plan, self.results()
+        coverage = Coverage(len(plan.nodes), len(self.roster.benchmarked), plan.required_nodes)
         return replace(
             heading,
             seconds=seconds,
@@ -133,14 +126,19 @@ class Ledger:
             cables.setdefault(host, {})[nic] = self._clean(port)
         return cables
 
-    def _coverage(self) -> Coverage:
-        nodes = self._plan.nodes
-        tasks = [task for play in self._plan.plays for task in play.tasks]
-        due = {host for task in tasks if isinstance(task.action, Stage) for host in task.hosts}
-        share = max((nodes[host].settings.min_coverage for host in due), default=0)
-        # Rounding first keeps 0.7 * 10 from becoming 8.
-        required = max(1, math.ceil(round(share * len(due), 6))) if due else 0
-        return Coverage(len(nodes), len(self.roster.benchmarked), required)
+    def _as_the_site_sees(self, result: Result) -> Result:
+        offered = with_offer(result, self._settings)
+        return self._cleaned(under_policy(offered, self._settings, self._today))
+
+    def _keep(self, result: Result) -> None:
+        """A check that runs twice on a host keeps its worse result."""
+        earlier = self._results.get(key := result.id)
+        is_of_a_part = result.cluster_wide and (result.test or self.turn is not self._plan)
+        if earlier and is_of_a_part and set(earlier.hosts) != set(result.hosts):
+            # It is about other nodes, such as another of Slurm's batches, so both stand.
+            result = replace(result, item=f"{result.item or ''} {fold(result.hosts)}".strip())
+            earlier = self._results.get(key := result.id)
+        self._results[key] = worst([earlier, result]) if earlier else result
 
     def _cleaned(self, result: Result) -> Result:
         message, remedy = self._clean(result.message), result.remedy and self._clean(result.remedy)

@@ -1,5 +1,6 @@
 """Resolves the playbook against the inventory, so that bad input is found before any login."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -54,6 +55,19 @@ class Plan:
     @property
     def nodes(self) -> dict[str, Node]:
         return {node.name: node for play in self.plays for node in play.nodes}
+
+    @property
+    def tasks(self) -> list[PlannedTask]:
+        return [task for play in self.plays for task in play.tasks]
+
+    @property
+    def required_nodes(self) -> int:
+        """How many must get their benchmarks. It is 0 only if the plan has none."""
+        nodes = self.nodes
+        due = {host for task in self.tasks if isinstance(task.action, Stage) for host in task.hosts}
+        share = max((nodes[host].settings.min_coverage for host in due), default=0)
+        # Rounding first keeps 0.7 * 10 from becoming 8.
+        return max(1, math.ceil(round(share * len(due), 6))) if due else 0
 
 
 def make_plan(options: RunOptions) -> Plan:

@@ -1,22 +1,18 @@
 """--plan: what a run would start on a healthy cluster, and how long that would take."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from contextlib import closing
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from fabverify.diagnosis.trials import Lineup, Trial
 from fabverify.model.hostlist import fold
 from fabverify.model.results import Finding
 from fabverify.model.text import counted
-from fabverify.remote.pool import Pool
 from fabverify.runner.assumed import assumed_nodes
-from fabverify.runner.fleet import Fleet
+from fabverify.runner.fleet import MAX_GLANCES_AT_ONCE, Fleet, open_scratch_fleet
 from fabverify.runner.launching import Launcher
 from fabverify.runner.ledger import Ledger
 from fabverify.runner.options import RunOptions
-from fabverify.runner.output import Output
 from fabverify.runner.plan import PlannedPlay, make_plan
 from fabverify.runner.progress import Progress
 from fabverify.runner.retest import Retest
@@ -25,7 +21,7 @@ from fabverify.runner.survey import survey
 from fabverify.stages.stage import Stage
 
 _PASS = Finding("pass", "")
-_SECONDS_TO_SURVEY, _SECONDS_TO_LOOK = 20, 5  # for each wave of --forks nodes
+_SECONDS_TO_SURVEY, _SECONDS_TO_LOOK = 20, 5  # for each wave of nodes
 
 
 def preview(options: RunOptions, progress: Progress) -> list[str]:
@@ -33,9 +29,7 @@ def preview(options: RunOptions, progress: Progress) -> list[str]:
     retest = Retest(options.retest, options) if options.retest else None
     plan = retest.narrowed(make_plan(retest.options)) if retest else make_plan(options)
     ledger, lines, seconds = Ledger(plan), list[str](), 0.0
-    pool = Pool(options.forks, accept_new_host_keys=options.accept_new_host_keys)
-    with TemporaryDirectory(prefix="fabverify-plan-") as folder, closing(pool):
-        fleet = Fleet(pool, Output(Path(folder), None), progress, ledger.redact)
+    with open_scratch_fleet(options, progress, ledger.redact) as fleet:
         for play in plan.plays:
             for line, more in _of_play(play, fleet, ledger):
                 lines.append(ledger.redact(line))
@@ -49,7 +43,8 @@ def _of_play(play: PlannedPlay, fleet: Fleet, ledger: Ledger) -> Iterator[tuple[
     nodes = survey(
         [n for n in play.nodes if n.settings.connection == "ssh"], "facts", fleet, ledger
     )
-    waves = -(-len(play.nodes) // fleet.pool.forks)
+    waves = math.ceil(len(play.nodes) / fleet.pool.forks)
+    glances = math.ceil(len(play.nodes) / max(fleet.pool.forks, MAX_GLANCES_AT_ONCE))
     yield f"Facts of {fold(node.name for node in play.nodes)}", _SECONDS_TO_SURVEY * waves
     if silent := [node for node in play.nodes if node.name not in nodes]:
         names = fold(node.name for node in silent)
@@ -59,7 +54,7 @@ def _of_play(play: PlannedPlay, fleet: Fleet, ledger: Ledger) -> Iterator[tuple[
     for task in play.tasks:
         if isinstance(task.action, Stage):
             for run in stage_runs(task, task.action, nodes, fleet, ledger, launcher):
-                yield from _of_stage(run, _SECONDS_TO_LOOK * waves)
+                yield from _of_stage(run, _SECONDS_TO_LOOK * glances)
         elif task.action:
             yield f"{task.name}: {', '.join(check.id for check in task.action)}", 0
 

@@ -11,7 +11,6 @@ from fabverify.model.errors import InputError, Origin
 from fabverify.model.record import RunRecord
 from fabverify.model.results import WAYS_IN
 from fabverify.reports.saved import read_saved_run
-from fabverify.runner.ledger import Ledger
 from fabverify.runner.options import DEFAULT_PLAYBOOK, RunOptions, folder_of_run
 from fabverify.runner.plan import Plan
 from fabverify.runner.reopening import reopen, topics_of
@@ -58,12 +57,12 @@ class Retest:
             cause = "that run did not finish, so its retest cannot leave out tags or nodes"
             raise InputError(_OPTION, cause)
         reopened = reopen(plan, earlier)
-        tasks = [task for play in plan.plays for task in play.tasks]
-        planned = Ledger(plan).record(earlier, 0, None).coverage
         self._terms = Terms(
             nodes=max(len(known | nodes), earlier.coverage.nodes),
-            required=max(earlier.coverage.required, planned.required),
-            benchmarks={topics_of(t)[0]: t.hosts for t in tasks if isinstance(t.action, Stage)},
+            required=max(earlier.coverage.required, plan.required_nodes),
+            benchmarks={
+                topics_of(t)[0]: t.hosts for t in plan.tasks if isinstance(t.action, Stage)
+            },
             due=reopened.due,
             has_peers=known <= nodes,
         )

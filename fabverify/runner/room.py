@@ -1,4 +1,4 @@
-"""How many hosts this machine can keep connected at once, as the built-in benchmark needs."""
+"""How many hosts this machine can keep connected at once."""
 
 import re
 import resource

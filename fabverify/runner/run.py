@@ -10,11 +10,9 @@ from pathlib import Path
 from fabverify.inventory.nodes import Node
 from fabverify.model.errors import InputError
 from fabverify.model.record import RunRecord, Stop
-from fabverify.remote.pool import Pool
-from fabverify.remote.ssh import prepare_logins
 from fabverify.runner.checking import run_checks
 from fabverify.runner.fabric_plan import FabricTask
-from fabverify.runner.fleet import Fleet
+from fabverify.runner.fleet import Fleet, open_fleet
 from fabverify.runner.inspection import Inspector
 from fabverify.runner.launching import Launcher
 from fabverify.runner.ledger import Ledger
@@ -51,9 +49,7 @@ def run(options: RunOptions, progress: Progress) -> tuple[RunRecord, Path]:
                 plan = retest.narrowed(make_plan(options)) if retest else make_plan(options)
                 plan = least_recently_tested_first(plan, options.history)
                 ledger = Ledger(plan)
-            pool = Pool(options.forks, accept_new_host_keys=options.accept_new_host_keys)
-            fleet = Fleet(pool, output, progress, ledger.redact)
-            with closing(fleet.claims), closing(pool), signals.allowed():
+            with open_fleet(options, output, progress, ledger.redact) as fleet, signals.allowed():
                 _play(plan, fleet, ledger)
         except OutOfTime:
             ledger.out_of_time()
@@ -73,12 +69,11 @@ def run(options: RunOptions, progress: Progress) -> tuple[RunRecord, Path]:
 
 
 def _play(plan: Plan, fleet: Fleet, ledger: Ledger) -> None:
-    actions = [task.action for play in plan.plays for task in play.tasks]
+    actions = [task.action for task in plan.tasks]
     switches = [s for a in actions if isinstance(a, FabricTask) for s in a.scope.switches]
     targets = list(logins_of(plan))
     targets += (switch.target for switch in switches if switch.system)
-    for notice in (*plan.notices, *prepare_logins(targets)):
-        fleet.progress.say(f"note: {notice}")
+    fleet.prepare(targets, plan.notices)
     with closing(turns(plan, fleet, ledger)) as parts:
         for number, part in enumerate(parts, 1):
             ledger.turn, ledger.tasks_done = part, 0

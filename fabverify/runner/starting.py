@@ -1,9 +1,8 @@
 """`init`: probes the hosts, if any are given, and writes a starter project."""
 
 import re
-import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,16 +13,12 @@ from fabverify.documents.variables import Variables
 from fabverify.inventory.listing import secrets_in
 from fabverify.model.errors import InputError, Origin, suggestion
 from fabverify.model.hostlist import fold
-from fabverify.model.record import RunRecord
 from fabverify.model.results import Result
 from fabverify.model.secrets import Redactor, is_secret_name
 from fabverify.model.text import counted
-from fabverify.remote.pool import Pool
-from fabverify.remote.ssh import prepare_logins
-from fabverify.runner.fleet import Fleet
+from fabverify.runner.fleet import open_scratch_fleet
 from fabverify.runner.ledger import Ledger
 from fabverify.runner.options import RunOptions
-from fabverify.runner.output import Output
 from fabverify.runner.plan import Plan, PlannedPlay
 from fabverify.runner.progress import Progress
 from fabverify.runner.site import read_site
@@ -67,14 +62,10 @@ def probe(options: RunOptions, like: str | None, progress: Progress) -> Probed:
         )
     secrets = frozenset(secret for name in names for secret in secrets_in(hostvars[name]))
     ledger = Ledger(Plan((PlannedPlay(tuple(nodes), ()),), secrets))
-    for notice in prepare_logins(node.target for node in nodes):
-        progress.say(f"note: {notice}")
-    pool = Pool(options.forks, accept_new_host_keys=options.accept_new_host_keys)
-    with tempfile.TemporaryDirectory() as scratch, closing(pool):
-        fleet = Fleet(pool, Output(Path(scratch), None), progress, ledger.redact)
+    with open_scratch_fleet(options, progress, ledger.redact) as fleet:
+        fleet.prepare(node.target for node in nodes)
         answered = survey(nodes, "facts", fleet, ledger)
-    results = ledger.record(RunRecord("", "", ""), 0, None).results
-    unreached = tuple(r for r in results if r.check == "ssh.connect" and r.status != "pass")
+    unreached = tuple(login for login in ledger.results() if login.status != "pass")
     if not answered or (like and like not in answered):
         return Probed(None, (), unreached, ())
     shapes = {host: shape_of(n.subject.facts, n.subject.settings) for host, n in answered.items()}

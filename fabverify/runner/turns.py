@@ -33,9 +33,7 @@ _NOT_SHARED = {"slurm_node", "slurm_mpi"}
 
 def turns(plan: Plan, fleet: Fleet, ledger: Ledger) -> Generator[Plan, None, None]:
     """Close it: that is what gives an allocation back when a turn ends early."""
-    has_benchmarks = any(
-        isinstance(task.action, Stage) for play in plan.plays for task in play.tasks
-    )
+    has_benchmarks = any(isinstance(task.action, Stage) for task in plan.tasks)
     by_request: defaultdict[tuple[object, ...], list[Node]] = defaultdict(list)
     for node in plan.nodes.values():
         settings = node.settings

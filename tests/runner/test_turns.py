@@ -58,7 +58,7 @@ def play(monkeypatch):
 def played(plan, nodes, launcher):
     ledger = Ledger(plan)
     fleet = SimpleNamespace(
-        probe=lambda *_: (),
+        glance=lambda *_: (),
         claims=SimpleNamespace(take=lambda _: True),
         progress=SimpleNamespace(say=lambda _: None),
     )
