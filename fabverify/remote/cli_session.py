@@ -3,17 +3,17 @@
 No terminal is asked for, which keeps prompts, echoes and most pagers away.
 """
 
-import queue
-import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, suppress
 
 import paramiko
 
 from fabverify.model.target import Target
 from fabverify.model.text import excerpt
 from fabverify.model.units import MIB, format_size
+from fabverify.remote.crew import Crew
+from fabverify.remote.link import alarm
 from fabverify.remote.script import Reply, Step
 from fabverify.remote.session import CHUNK, Trouble, UnreachableError
 from fabverify.remote.ssh import SshClient, SshSession
@@ -21,7 +21,6 @@ from fabverify.remote.transcript import Transcript
 
 MAX_REPLY_BYTES = 32 * MIB
 
-_LOGIN_STEPS = 4
 _BY_HAND = "Try it by hand: ssh -v SWITCH 'show version'"
 
 
@@ -35,11 +34,11 @@ class CliSession(SshSession):
         try:
             with closing(self):
                 route = self._client.route(self._target)
-                with self._within(_LOGIN_STEPS * route.timeout * len([*route.hops])):
+                with alarm(route.login_seconds, self._hang_up):
                     transport = self._log_in()
                 for step in steps:
                     doing = f"`{excerpt(step.command)}`"
-                    with self._within(step.deadline):
+                    with alarm(step.deadline, self._hang_up):
                         replies[step.name] = _execute(transport, step.command)
         except UnreachableError as error:
             trouble = error.trouble
@@ -48,21 +47,9 @@ class CliSession(SshSession):
             trouble = Trouble(f"{doing} did not finish: {excerpt(cause)}", _BY_HAND)
         return Transcript(replies, "", time.monotonic() - began, trouble)
 
-    @contextmanager
-    def _within(self, seconds: float) -> Iterator[None]:
-        """paramiko waits for ever on a frozen peer, or a pager; only hanging up frees it."""
-
-        def hang_up() -> None:
-            self._is_overdue = True
-            self.close()
-
-        alarm = threading.Timer(seconds, hang_up)
-        alarm.daemon = True
-        alarm.start()
-        try:
-            yield
-        finally:
-            alarm.cancel()
+    def _hang_up(self) -> None:
+        self._is_overdue = True
+        self.close()
 
 
 def _execute(transport: paramiko.Transport, command: str) -> Reply:
@@ -88,28 +75,10 @@ def run_on_switches(
 ) -> Iterator[tuple[int, Transcript]]:
     """Each position in `work` and its transcript, as they end, `width` at a time."""
     sessions = [CliSession(client, target) for target, _ in work]
-    waiting: queue.SimpleQueue[int] = queue.SimpleQueue()
-    ended: queue.SimpleQueue[tuple[int, Transcript]] = queue.SimpleQueue()
-    stopped = threading.Event()
-    for index in range(len(work)):
-        waiting.put(index)
-
-    def worker() -> None:
-        with suppress(queue.Empty):
-            while not stopped.is_set():
-                index = waiting.get_nowait()
-                ended.put((index, sessions[index].run(work[index][1])))
-
-    # Daemon threads, unlike an executor's, cannot hold up the exit after Ctrl-C.
-    for _ in range(min(width, len(work))):
-        threading.Thread(target=worker, daemon=True).start()
+    crew = Crew(lambda index: sessions[index].run(work[index][1]), len(work), width)
     try:
-        left = len(work)
-        while left:
-            with suppress(queue.Empty):  # a signal is handled only when this thread wakes
-                yield ended.get(timeout=0.5)
-                left -= 1
+        yield from crew.results()
     finally:
-        stopped.set()
+        crew.stop()
         for session in sessions:
             session.close()

@@ -12,7 +12,7 @@ from functools import partial
 import paramiko
 
 from fabverify.remote.carriers import Carrier, Proxy, tunnel
-from fabverify.remote.link import Link
+from fabverify.remote.link import Link, alarm
 from fabverify.remote.route import Route
 from fabverify.remote.session import Trouble, UnreachableError
 
@@ -76,12 +76,11 @@ def _hang_up_if_frozen(link: Link, transport: paramiko.Transport, route: Route) 
         transport.join(route.keepalive or _KEEPALIVE)
         if not transport.is_active():
             return
-        alarm = threading.Timer(_PATIENCE * route.timeout, link.close)
-        alarm.daemon = True
-        alarm.start()
-        with suppress(paramiko.SSHException, OSError, EOFError):
+        with (
+            alarm(_PATIENCE * route.timeout, link.close),
+            suppress(paramiko.SSHException, OSError, EOFError),
+        ):
             transport.global_request("keepalive@openssh.com")
-        alarm.cancel()
 
 
 def _is_logged_in(arguments: Iterable[str]) -> bool:

@@ -4,9 +4,10 @@ import logging
 import math
 import random
 import re
+import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from itertools import count
 
@@ -38,6 +39,18 @@ class _Connection(fabric.Connection):  # type: ignore[misc]
 def _empty_config() -> fabric.Config:
     """The route has settled everything, so fabric is kept from reading any file."""
     return fabric.Config(lazy=True, ssh_config=paramiko.SSHConfig())
+
+
+@contextmanager
+def alarm(seconds: float, hang_up: Callable[[], None]) -> Iterator[None]:
+    """paramiko waits for ever on a frozen peer; only closing the connection frees it."""
+    timer = threading.Timer(seconds, hang_up)
+    timer.daemon = True
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
 
 
 class Link:

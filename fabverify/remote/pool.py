@@ -1,15 +1,15 @@
 """Runs scripts on many hosts at once, with bounds on logins and on open connections."""
 
 import copy
-import queue
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 
 from fabverify.model.target import Target
 from fabverify.model.text import excerpt
+from fabverify.remote.crew import Crew
 from fabverify.remote.local import LocalSession
 from fabverify.remote.running import Running
 from fabverify.remote.script import Script
@@ -30,30 +30,14 @@ class Pool:
         self._lock = threading.Lock()
         self._sessions: set[Session] = set()
         self._closed = False
-        self._ended: queue.Queue[tuple[int, Transcript]] = queue.Queue()
+        self._crew: Crew | None = None
 
     def run(
         self, work: Sequence[tuple[Target, Script]], *, width: int, max_bytes: int
     ) -> Iterator[tuple[int, Transcript]]:
         """Each script's position in `work` and its transcript, as they end, `width` at a time."""
-        waiting = iter(enumerate(work))
-        # Bounded, or replies would pile up whenever hosts answer faster than they are read.
-        ended = self._ended = queue.Queue(width)
-
-        def worker() -> None:
-            while entry := take():
-                index, (target, script) = entry
-                ended.put((index, self._run_one(target, script, max_bytes)))
-
-        def take() -> tuple[int, tuple[Target, Script]] | None:
-            with self._lock:
-                return next(waiting, None)
-
-        # Daemon threads, unlike an executor's, cannot hold up the exit after Ctrl-C.
-        for _ in range(min(width, len(work))):
-            threading.Thread(target=worker, daemon=True).start()
-        for _ in work:
-            yield _wait_for(ended)
+        self._crew = Crew(lambda index: self._run_one(*work[index], max_bytes), len(work), width)
+        return self._crew.results()
 
     def start(self, target: Target, script: Script, max_bytes: int) -> Running:
         return Running(self._session(target), partial(self._read, target, script, max_bytes))
@@ -61,21 +45,16 @@ class Pool:
     def apart(self) -> "Pool":
         """A pool that stays open when this one closes, for what must be undone afterwards."""
         other = copy.copy(self)
-        other._logins, other._sessions, other._closed = (
-            threading.Semaphore(self.forks),
-            set(),
-            False,
-        )
+        other._logins = threading.Semaphore(self.forks)
+        other._sessions, other._closed = set(), False
         return other
 
     def cut_short(self) -> Iterator[tuple[int, Transcript]]:
         """Closes the pool, and gives what the scripts that were running had printed."""
         self.close()
-        with suppress(queue.Empty):
-            while True:
-                index, transcript = self._ended.get(timeout=0.5)
-                if transcript.replies:
-                    yield index, transcript
+        if self._crew:
+            self._crew.stop()
+            yield from (ended for ended in self._crew.last_results() if ended[1].replies)
 
     def close(self) -> None:
         with self._lock:
@@ -117,10 +96,3 @@ class Pool:
             if self._closed:
                 raise UnreachableError("the run was stopped", "Run it again.")
             self._sessions.add(session)
-
-
-def _wait_for(ended: queue.Queue[tuple[int, Transcript]]) -> tuple[int, Transcript]:
-    """Wakes now and then, since Python handles a signal only when its main thread runs."""
-    while True:
-        with suppress(queue.Empty):
-            return ended.get(timeout=0.5)

@@ -19,12 +19,11 @@ from fabverify.remote.carriers import CHECK_SSHD, Carrier, Proxy, dial
 from fabverify.remote.host_keys import HostKeyCheck
 from fabverify.remote.jump_host import JumpHost
 from fabverify.remote.known_hosts import KnownHosts, entry_name
-from fabverify.remote.link import Link
-from fabverify.remote.route import Route, Router
+from fabverify.remote.link import Link, alarm
+from fabverify.remote.route import Route
+from fabverify.remote.router import Router
 from fabverify.remote.session import CHUNK, UnreachableError
 from fabverify.remote.support import is_a_distributions
-
-_LOGIN_STEPS = 4  # TCP, key exchange, authentication, starting the shell
 
 
 class SshClient:
@@ -100,21 +99,16 @@ class SshSession:
 
     def start(self, script: bytes) -> None:
         route = self._client.route(self._target)
-        # paramiko waits for ever on a frozen sshd; only closing the connection frees it.
-        alarm = threading.Timer(_LOGIN_STEPS * route.timeout * len([*route.hops]), self.close)
-        alarm.daemon = True
-        alarm.start()
         try:
-            self._channel = self._log_in().open_session(timeout=route.timeout)
-            if route.forwarded_agent:
-                forward_agent(self._channel, route.forwarded_agent)
-            self._channel.exec_command("sh -s")
-            self._channel.sendall(script)
+            with alarm(route.login_seconds, self.close):
+                self._channel = self._log_in().open_session(timeout=route.timeout)
+                if route.forwarded_agent:
+                    forward_agent(self._channel, route.forwarded_agent)
+                self._channel.exec_command("sh -s")
+                self._channel.sendall(script)
         except (paramiko.SSHException, OSError, EOFError) as error:
             cause = "no answer in time" if self._closed else str(error) or "it hung up"
             raise UnreachableError(f"SSH started no shell: {cause}", CHECK_SSHD) from None
-        finally:
-            alarm.cancel()
 
     def read_stdout(self) -> bytes:
         return self._channel.recv(CHUNK)

@@ -24,6 +24,10 @@ class Transcript:
     trouble: Trouble | None = None
     started: float = 0.0  # the controller's time of day, as the script was sent
 
+    def reply(self, step: str) -> Reply:
+        """A step that never began reads as one that never ended."""
+        return self.replies.get(step, Reply("", None))
+
 
 def read_transcript(session: Session, script: Script, max_bytes: int) -> Transcript:
     began, started = time.monotonic(), time.time()

@@ -16,7 +16,7 @@ from fabverify.model.results import Result
 from fabverify.model.text import counted
 from fabverify.model.units import format_size
 from fabverify.reports.console import briefly, story
-from fabverify.reports.digest import entries_of
+from fabverify.reports.entries import entries_of
 from fabverify.reports.json_report import SCHEMA, result_json
 from fabverify.reports.wording import cropped, minute
 

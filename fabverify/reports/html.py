@@ -11,7 +11,8 @@ from fabverify.model.record import RunRecord
 from fabverify.model.resources import TEMPLATES
 from fabverify.model.units import format_size
 from fabverify.reports import wording
-from fabverify.reports.digest import Entry, digest, not_applicable, tally
+from fabverify.reports.digest import digest, not_applicable, tally
+from fabverify.reports.entries import Entry
 from fabverify.reports.page import appendix
 from fabverify.reports.page.curves import by_nodes, by_size
 from fabverify.reports.page.grid import grid

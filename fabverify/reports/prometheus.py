@@ -6,6 +6,7 @@ from typing import get_args
 
 from prometheus_client import CollectorRegistry, Gauge, generate_latest
 
+from fabverify.model.comparison import HISTORY
 from fabverify.model.hostlist import fold
 from fabverify.model.record import RunRecord, Verdict
 from fabverify.reports.wording import cropped
@@ -62,7 +63,7 @@ def _of_the_nodes(record: RunRecord) -> Iterator[tuple[str, str, str, Series]]:
     measured: dict[tuple[str, ...], float] = {}
     floors: dict[tuple[str, ...], float] = {}
     for r in record.results:
-        if r.test and r.stage != "history" and (scale := _BYTES_PER_SECOND.get(r.unit or "")):
+        if r.test and r.stage != HISTORY and (scale := _BYTES_PER_SECOND.get(r.unit or "")):
             key = (r.check, r.stage, r.test, "" if r.cluster_wide else r.hosts[0], r.item or "")
             for series, value in ((measured, r.value), (floors, r.low)):
                 if value is not None:

@@ -17,6 +17,7 @@ from fabverify.reports.json_report import SCHEMA
 
 MAX_BYTES = 4 * GIB
 
+_MAX_DIGITS = 24
 _RESULT = TypeAdapter(Result)
 
 
@@ -47,7 +48,7 @@ def _document(file: Path) -> object:
     try:
         if file.stat().st_size > MAX_BYTES or file.is_char_device():
             raise InputError(origin, f"it is not a file of at most {format_size(MAX_BYTES)}")
-        return json.loads(file.read_bytes(), object_hook=_compact)
+        return json.loads(file.read_bytes(), object_hook=_compact, parse_int=_integer)
     except OSError as error:
         raise InputError(origin, f"cannot read it: {error.strerror}") from None
     except json.JSONDecodeError as error:
@@ -70,6 +71,11 @@ def _compact(entry: dict[str, Any]) -> object:
         except ValidationError:
             pass  # the whole document's validation says where it is
     return entry
+
+
+def _integer(digits: str) -> float:
+    """One too long for any count would overflow whatever computes with it."""
+    return int(digits) if len(digits) <= _MAX_DIGITS else float(digits)
 
 
 def _text(text: str) -> str:

@@ -11,7 +11,7 @@ from fabverify.model.results import Finding
 from fabverify.model.target import Target
 from fabverify.remote.pool import Pool
 from fabverify.remote.running import Running
-from fabverify.remote.script import Reply, Script, Step
+from fabverify.remote.script import Reply
 from fabverify.remote.session import Trouble
 from fabverify.remote.transcript import Transcript
 from fabverify.runner.fleet import MAX_JOB_BYTES, MAX_JOBS_AT_ONCE, Fleet
@@ -25,10 +25,9 @@ from fabverify.stages.direct import (
     program_of,
     unique_id_in,
 )
-from fabverify.stages.job import Job, JobOutput, short_name
+from fabverify.stages.job import STEP, Job, JobOutput, short_name
 from fabverify.stages.vigil import Straggler, Vigil
 
-_STEP = "benchmark"
 _TICK = 0.05
 _GRACE = 1.0  # for the other hosts to say what they saw, once one has failed
 _MOST_NAMED = 16
@@ -55,7 +54,7 @@ class DirectJob:
             if ending:
                 self._vigil.forget(member)
         if self._stop_at is None:
-            if any(ending and _reply(ending).status != 0 for ending in endings):
+            if any(ending and ending.reply(STEP).status != 0 for ending in endings):
                 self._stop_at = now + _GRACE
             elif stragglers := self._vigil.stragglers(now):
                 self._stop_at, self._stragglers = now, stragglers
@@ -74,14 +73,14 @@ class DirectJob:
     def transcript(self) -> Transcript:
         """As if one launcher had run the job."""
         parts = [host.transcript or Transcript({}) for host in self._hosts]
-        replies = [_reply(part) for part in parts]
+        replies = [part.reply(STEP) for part in parts]
         output = joined_output([*(reply.output for reply in replies), *self._accusations(parts)])
         status = next((reply.status for reply in replies if reply.status), None)
         if status is None and all(reply.status == 0 for reply in replies):
             status = 0
         return replace(
             parts[0],
-            replies={_STEP: Reply(output, status)},
+            replies={STEP: Reply(output, status)},
             stderr="\n".join(part.stderr for part in parts),
             trouble=None if self._hosts[0].was_stopped else parts[0].trouble,
         )
@@ -93,7 +92,7 @@ class DirectJob:
     def _start(self, member: int, unique_id: str | None) -> Running:
         job = self.job
         command = direct_command(job, job.members[member], self._first_ranks[member], unique_id)
-        script = Script([Step(_STEP, command, job.deadline, merge_stderr=False)])
+        script = job.script(command)
         return self._pool.start(self._targets[member], script, MAX_JOB_BYTES // len(job.members))
 
     def _hear(self, member: int, line: str, now: float) -> None:
@@ -108,9 +107,9 @@ class DirectJob:
             if part.trouble and not host.was_stopped:
                 named.append(Straggler(member, 0, f"was lost: {part.trouble.message}"))
             elif not self._vigil.has_heard(member):
-                if _reply(parts[0]).timed_out:
+                if parts[0].reply(STEP).timed_out:
                     named.append(Straggler(member, 0, "hung in its start"))
-                elif status := _reply(part).status:
+                elif status := part.reply(STEP).status:
                     named.append(Straggler(member, 0, f"ended with status {status}"))
         for member, gpu, how in named[:_MOST_NAMED]:
             who = f"rank {self._first_ranks[member] + gpu} (GPU {gpu})"
@@ -177,11 +176,9 @@ def _saved(
     job: Job, transcript: Transcript, void: Finding | None, folder: str, fleet: Fleet
 ) -> JobOutput:
     command = direct_summary(job)
-    script = Script([Step(_STEP, command, job.deadline, merge_stderr=False)])
+    script = job.script(command)
     label = job.nodes[0].name
     evidence = fleet.output.save_evidence(folder, label, script, transcript, fleet.redact)
-    return JobOutput(command, _reply(transcript), transcript, evidence, program_of(job), void=void)
-
-
-def _reply(transcript: Transcript) -> Reply:
-    return transcript.replies.get(_STEP, Reply("", None))
+    return JobOutput(
+        command, transcript.reply(STEP), transcript, evidence, program_of(job), void=void
+    )

@@ -6,7 +6,6 @@ from dataclasses import replace
 from fabverify.checks.tools import Way
 from fabverify.model.results import Finding
 from fabverify.playbook.modules import Nccl
-from fabverify.remote.script import Reply, Script, Step
 from fabverify.remote.slurm import Allocation, Seat
 from fabverify.runner.direct import conduct
 from fabverify.runner.fleet import MAX_JOBS_AT_ONCE, Errand, Fleet
@@ -15,12 +14,10 @@ from fabverify.runner.slurm import revocation
 from fabverify.runner.survey import Surveyed
 from fabverify.stages.choice import Choice, why_unstarted
 from fabverify.stages.direct import direct_summary
-from fabverify.stages.job import Job, JobOutput
+from fabverify.stages.job import STEP, Job, JobOutput
 from fabverify.stages.mpirun import mpirun_command
 from fabverify.stages.node_lock import taken_among
 from fabverify.stages.srun import srun_command
-
-_STEP = "benchmark"
 
 Outputs = Iterator[tuple[Job, JobOutput]]
 
@@ -78,13 +75,12 @@ class Launcher:
         for host, (job, command) in by_leader.items():
             way, target = self._way(job), self._nodes[host].target
             self._announce(job, "nccl-tests, which every node has")
-            script = Script([Step(_STEP, command, job.deadline, merge_stderr=False)])
             start_at = self._seats(job)[0].allocation.login if way == "srun" else target
-            errands.append(Errand(host, start_at, script))
+            errands.append(Errand(host, start_at, job.script(command)))
         make_room(min(len(errands), MAX_JOBS_AT_ONCE), errands[0].target)
         for answer in self._fleet.launch(title, folder, errands):
             job, command = by_leader[answer.label]
-            reply = answer.transcript.replies.get(_STEP, Reply("", None))
+            reply = answer.transcript.reply(STEP)
             output = JobOutput(command, reply, answer.transcript, answer.evidence)
             yield job, self._unless_revoked(job, output)
 

@@ -194,7 +194,7 @@ def _ask(pool: Pool, login: Target, command: str) -> tuple[Reply, Trouble | None
     running = pool.start(login, Script([Step("ask", command, _ANSWER_IN)]), MAX_PROBE_BYTES)
     while not (transcript := running.wait(0.5)):
         continue
-    return transcript.replies.get("ask", Reply("", None)), transcript.trouble
+    return transcript.reply("ask"), transcript.trouble
 
 
 def _given(reply: Reply, evidence: str) -> Grant | None:

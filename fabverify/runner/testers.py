@@ -25,6 +25,7 @@ from fabverify.stages.job import Job, JobOutput
 from fabverify.stages.judging import RUN_FAILED, judge_job
 from fabverify.stages.node_lock import TurnedAway, taken_among
 from fabverify.stages.perftest import End, RailTest
+from fabverify.stages.perftest_verdict import judge_rail
 from fabverify.stages.rails import Rail
 from fabverify.stages.stage import Stage
 
@@ -180,7 +181,8 @@ class PerftestTester:
         if taken := taken_among((test.server.node, test.client.node), said):
             return TurnedAway(test.lineup, taken)
         crosses = self._venue.layout.crosses(test.lineup.hosts)
-        judge = partial(test.judge, server.transcript, client.transcript, client.evidence, crosses)
+        ends = (server.transcript, client.transcript)
+        judge = partial(judge_rail, test, *ends, client.evidence, crosses)
         return _contained(judge, test.lineup, client.evidence)
 
     def _test(self, lineup: Lineup) -> RailTest:

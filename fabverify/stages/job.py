@@ -11,10 +11,11 @@ from fabverify.model.results import Finding
 from fabverify.nccl.reader import read_run
 from fabverify.nccl.runs import NcclRun
 from fabverify.playbook.modules import Nccl
-from fabverify.remote.script import Reply
+from fabverify.remote.script import Reply, Script, Step
 from fabverify.remote.transcript import Transcript
 
 NCCL_TESTS = "nccl-tests"
+STEP = "benchmark"
 _MAKE_ALIKE = (
     "Other nodes can run nccl-tests, so find what differs here: a mount, a library, SSH to its "
     "peers. If that is by design, set fabverify_launcher: direct."
@@ -69,6 +70,9 @@ class Job:
     def first_ranks(self) -> list[int]:
         """Of each member."""
         return list(accumulate((member.gpus for member in self.members[:-1]), initial=0))
+
+    def script(self, command: str) -> Script:
+        return Script([Step(STEP, command, self.deadline, merge_stderr=False)])
 
     def environment(self, member: Member) -> dict[str, str]:
         """What a member's ranks are given on top of fabverify_nccl_env."""

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from fabverify.remote.known_hosts import HostKey, KnownHosts
-from fabverify.remote.route import Router
+from fabverify.remote.router import Router
 from fabverify.runner.options import RunOptions
 from fabverify.runner.site import read_site
 

@@ -10,7 +10,7 @@ import pytest
 from fabverify.documents.ssh_options import parse_arguments
 from fabverify.model.errors import InputError, Origin
 from fabverify.model.target import Target
-from fabverify.remote.route import Router
+from fabverify.remote.router import Router
 from fabverify.remote.ssh import prepare_logins
 from fabverify.remote.ssh_config import SshConfig
 

@@ -41,7 +41,7 @@ def test_it_is_an_error_of_the_checks_that_need_it(inventory, tmp_path, monkeypa
 
 
 def test_in_perftests_parser_it_leaves_the_other_benchmarks(inventory, tmp_path, monkeypatch):
-    monkeypatch.setattr("fabverify.stages.perftest.latency_in", bug)
+    monkeypatch.setattr("fabverify.stages.perftest_verdict.latency_in", bug)
 
     arguments = ("-t", "perftest,cluster", "-e", "collectives=all_reduce")
     run = fabverify("run", inventory, *arguments, output=tmp_path)

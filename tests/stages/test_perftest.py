@@ -8,6 +8,7 @@ from fabverify.playbook.modules import Perftest
 from fabverify.remote.script import Reply
 from fabverify.remote.transcript import Transcript
 from fabverify.stages.perftest import End, RailTest
+from fabverify.stages.perftest_verdict import judge_rail
 from fabverify.stages.rails import rails_of
 from tests.runner.stage_bench import nodes_like
 from tests.support import DATA
@@ -30,8 +31,8 @@ def rail_test(builds=(HOST_ONLY, HOST_ONLY), **arguments):
 
 def judged(bandwidth, latency=LATENCY, status=0, server="", **arguments):
     client = Transcript({"bandwidth": Reply(bandwidth, status), "latency": Reply(latency, 0)})
-    return rail_test(**arguments).judge(
-        Transcript({"bandwidth": Reply(server, 0)}), client, "", False
+    return judge_rail(
+        rail_test(**arguments), Transcript({"bandwidth": Reply(server, 0)}), client, "", False
     )
 
 
@@ -98,7 +99,7 @@ REFUSED = Reply(captured("write_bw-noserver.stderr"), 1)
 def test_the_first_step_that_fails_is_the_one_to_judge(server, client, status, words):
     """By the latency step the two ends no longer meet."""
     ends = ({"bandwidth": server, "latency": HUNG}, {"bandwidth": client, "latency": REFUSED})
-    run = rail_test().judge(*map(Transcript, ends), "", False).run
+    run = judge_rail(rail_test(), *map(Transcript, ends), "", False).run
     assert (run.status, words in run.message) == (status, True)
 
 

@@ -86,7 +86,7 @@ def by_nodes(measurements: Iterable[Measurement]) -> Iterator[Curve]:
 
 
 def _sweeps(measurements: Iterable[Measurement]) -> Iterator[Measurement]:
-    return (job for job in measurements if job.program == "nccl-tests" and _figures(job))
+    return filter(_figures, measurements)
 
 
 def _reach(jobs: Sequence[Measurement]) -> int:

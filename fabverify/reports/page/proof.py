@@ -7,7 +7,7 @@ from fabverify.model.benchmarks import Expected, Measurement
 from fabverify.model.equipment import details_of
 from fabverify.model.record import RunRecord
 from fabverify.model.results import Result
-from fabverify.reports.digest import Entry
+from fabverify.reports.entries import Entry
 
 MAX_RESULTS = 12
 
