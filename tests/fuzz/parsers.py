@@ -6,9 +6,6 @@ A parser may refuse its input, but a check must not crash on what a parser lets 
 """
 
 import subprocess
-import sys
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import atheris
 
@@ -30,6 +27,7 @@ from fabverify.demo.tree import link_utilities, write_tree
 from fabverify.facts.node import collection_script
 from fabverify.inventory.settings import Settings
 from fabverify.remote.script import Reply
+from tests.fuzz.engine import fuzz
 from tests.support import DATA
 
 
@@ -74,10 +72,4 @@ def facts(folder):
 
 
 if __name__ == "__main__":
-    with TemporaryDirectory() as name:
-        seeds, one = {"logs": logs, "facts": facts}[sys.argv.pop(1)](Path(name))
-        (corpus := Path(name) / "corpus").mkdir()
-        for number, seed in enumerate(seeds):
-            (corpus / str(number)).write_bytes(seed)
-        atheris.Setup([*sys.argv, "-timeout=10", str(corpus)], one)
-        atheris.Fuzz()
+    fuzz({"logs": logs, "facts": facts})
