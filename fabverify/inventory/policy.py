@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 from datetime import date
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from fabverify.documents.schema import Band, Count, Positive, Schema, Text, as_text
 from fabverify.model.hostlist import unfold
@@ -59,6 +59,8 @@ def _gather_severities(written: object) -> object:
     """Every check takes `severity`, beside any options of its own."""
     if not isinstance(written, dict):
         return written
+    if "severities" in written:  # the field below, which would silently replace it
+        raise ValueError("severities is not a check; write CHECK: {severity: warn}")
     with_options = [field.alias for field in CheckSettings.model_fields.values()]
     severities, options = {}, {}
     for check, entry in written.items():
@@ -85,9 +87,10 @@ def _day(value: object) -> date:
 def _hosts(value: object) -> frozenset[str]:
     """No host at all would read as every host, so a slip must not come to that."""
     written = [as_text(each) for each in (value if isinstance(value, list) else [value])]
-    if not written or any(set(folded) & set("*?") for folded in written):
+    has_glob = any("*" in folded or "?" in folded for folded in written)
+    if has_glob or not (hosts := frozenset(host for folded in written for host in unfold(folded))):
         raise ValueError("list hosts, as in gpu[001-004], or leave it out to mean all")
-    return frozenset(host for folded in written for host in unfold(folded))
+    return hosts
 
 
 Checks = Annotated[CheckSettings, BeforeValidator(_gather_severities)]
@@ -102,3 +105,12 @@ class Waiver(Schema):
     item: Text | None = None
     reason: Annotated[Text, AfterValidator(str.strip), Field(min_length=1)]
     expires: Annotated[date, BeforeValidator(_day)]  # the last day on which it holds
+
+    @model_validator(mode="before")
+    @classmethod
+    def _nothing_left_empty(cls, data: Any) -> Any:
+        """Elsewhere empty means not set. Here an empty template would waive the whole cluster."""
+        for key in ("stage", "host", "item"):
+            if isinstance(data, dict) and key in data and data[key] in (None, ""):
+                raise ValueError(f"{key} is empty; fill it in, or leave it out to mean all")
+        return data

@@ -83,6 +83,7 @@ def test_a_version_keeps_its_trailing_zero(tmp_path):
         ("fabverify_nccl_env:\n  A: 1\n  NCCL_IB_DISABLE: true", "6: .*write 1 or 0"),
         ("fabverify_nccl_env: {'A B': 1}", "4: .*environment variable"),
         ("fabverify_checks:\n  nccl.bandwidth:\n    pairs: 1", "6: .*did you mean pair"),
+        ("fabverify_checks: {severities: {gpu.xid: fail}}", "4: .*not a check"),
         ("fabverify_rdma_devices: [a, a]", "4: .*listed twice"),
         ("FABVERIFY_GPU_COUNT: 8", "4: .*must be written fabverify_gpu_count"),
         ("ansible_port: 70000", "4: ansible_port"),
@@ -93,6 +94,16 @@ def test_a_version_keeps_its_trailing_zero(tmp_path):
 def test_a_bad_setting_is_located(tmp_path, lines, message):
     with pytest.raises(InputError, match=f"i.yml:{message}"):
         node_with(tmp_path, lines)
+
+
+@pytest.mark.parametrize(
+    "part",
+    ["host: ", "host: ''", "host: ' '", "host: ['']", "host: '{{ none }}'", "item: ''", "stage: "],
+)
+def test_an_empty_part_does_not_widen_a_waiver_to_everything(tmp_path, part):
+    waiver = f"{{check: gpu.xid, reason: r, expires: 2030-01-01, {part}}}"
+    with pytest.raises(InputError, match="leave it out to mean all"):
+        node_with(tmp_path, f"fabverify_waivers: [{waiver}]")
 
 
 def test_switches_and_unselected_hosts_are_not_nodes(tmp_path):
