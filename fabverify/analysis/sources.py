@@ -12,6 +12,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import TextIO
 
+from fabverify.documents.files import is_present
 from fabverify.model.errors import InputError, Origin
 from fabverify.model.units import MIB, format_size
 from fabverify.nccl.json_reader import OPENING, read_json_and_text
@@ -41,13 +42,13 @@ def sources_of(arguments: Sequence[str]) -> list[Source]:
     sources: dict[Path, Source] = {}
     for argument in arguments:
         path = Path(argument)
+        if argument != STDIN and not is_present(path):
+            raise InputError(Origin(argument), "no such file")
         if argument != STDIN and path.is_dir():
             for file in sorted(file for file in path.rglob("*") if file.is_file()):
                 sources.setdefault(file.resolve(), Source(str(file), is_named=False))
-        elif argument == STDIN or path.exists():
-            sources[path.resolve()] = Source(argument)
         else:
-            raise InputError(Origin(argument), "no such file")
+            sources[path.resolve()] = Source(argument)
     return list(sources.values())
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from jinja2 import StrictUndefined, Template, TemplateSyntaxError, meta
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from fabverify.documents.files import read_text
+from fabverify.documents.files import is_present, read_text
 from fabverify.documents.filters import FILTERS, TESTS
 from fabverify.documents.variables import UndefinedVariableError, Variables
 from fabverify.model.errors import InputError, Origin
@@ -57,7 +57,7 @@ def render_template(playbook: Path, variables: Variables, name: str) -> str:
 def _find(playbook: Path, name: str) -> Path:
     beside = playbook.absolute().parent
     for folder in (beside / "templates", beside, beside.parent / "templates", TEMPLATES):
-        if (folder / name).is_file():
+        if is_present(folder / name) and (folder / name).is_file():
             return folder / name
     raise ValueError(f"no template {name} is beside the playbook, or in templates/")
 
@@ -68,6 +68,8 @@ def _compile(text: str, source: str) -> tuple[Template, Set[str]]:
         return _SANDBOX.from_string(text), meta.find_undeclared_variables(_SANDBOX.parse(text))
     except TemplateSyntaxError as error:
         raise InputError(Origin(source, error.lineno), f"not valid Jinja2: {error}") from None
+    except (RecursionError, SyntaxError):  # Python's own limits, which Jinja2's compiler meets
+        raise InputError(Origin(source), "the template is nested too deeply") from None
 
 
 def _defined(variables: Variables, names: Set[str]) -> Iterator[tuple[str, object]]:

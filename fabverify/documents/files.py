@@ -15,6 +15,11 @@ def user_path(text: str) -> Path:
     return Path(os.path.expanduser(text))  # noqa: PTH111
 
 
+def is_present(path: Path) -> bool:
+    """Unlike pathlib's tests, this one does not raise for a name that is too long for a file."""
+    return os.path.lexists(path)
+
+
 def read_text(path: Path) -> str:
     """UTF-8 or UTF-16, with any line ending."""
     try:

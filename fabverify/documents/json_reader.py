@@ -2,10 +2,16 @@
 
 import json
 
-from fabverify.documents.values import MAX_DEPTH, Items, Table, Unsafe, Vaulted, as_written
+from fabverify.documents.values import (
+    MAX_DEPTH,
+    TOO_DEEP,
+    Items,
+    Table,
+    Unsafe,
+    Vaulted,
+    as_written,
+)
 from fabverify.model.errors import InputError, Origin
-
-_TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
 
 
 def parse_json(text: str, source: str) -> object:
@@ -14,7 +20,7 @@ def parse_json(text: str, source: str) -> object:
     except json.JSONDecodeError as error:
         raise InputError(Origin(source, error.lineno), f"not valid JSON: {error.msg}") from None
     except RecursionError:
-        raise InputError(Origin(source), _TOO_DEEP) from None
+        raise InputError(Origin(source), TOO_DEEP) from None
     except ValueError:
         raise InputError(Origin(source), "holds a number that is too long") from None
     return from_plain(plain, Origin(source))
@@ -23,7 +29,7 @@ def parse_json(text: str, source: str) -> object:
 def from_plain(value: object, origin: Origin, depth: int = 0) -> object:
     """Python's own containers as Table and Items, with Ansible's marks for its two tags."""
     if depth > MAX_DEPTH:
-        raise InputError(origin, _TOO_DEEP)
+        raise InputError(origin, TOO_DEEP)
     if isinstance(value, list | tuple | set):
         items = Items()
         items += (from_plain(item, origin, depth + 1) for item in value)

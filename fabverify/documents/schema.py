@@ -25,6 +25,9 @@ from fabverify.model.units import parse_size
 
 KeyPath = tuple[str | int, ...]
 
+# Python's stand-in for a stray byte on the command line. No file name or script can hold one.
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
+
 
 class UnknownKeyError(ValueError):
     def __init__(self, key: str, known: list[str]) -> None:
@@ -94,6 +97,8 @@ def as_text(value: object) -> str:
         raise ValueError("expected one value, not a list, a mapping or nothing")
     if "\0" in str(value):
         raise ValueError("holds a NUL character")
+    if _SURROGATE.search(str(value)):
+        raise ValueError("is not UTF-8 text")
     return str(value)
 
 
@@ -121,11 +126,19 @@ def _lines(value: object) -> str:
 
 
 def parse_ratio(value: object) -> float:
-    match = re.fullmatch(r"(\d+(?:\.\d+)?)(?: *: *([1-9]\d*))?", as_text(value).strip())
+    match = re.fullmatch(r"(\d{1,9}(?:\.\d+)?)(?: *: *([1-9]\d{0,8}))?", as_text(value).strip())
     ratio = float(match[1]) / int(match[2] or 1) if match else 0
     if ratio < 1:
         raise ValueError(f"{value} is not a ratio of 1 or more; write one like 2 or 3:2")
     return ratio
+
+
+def parse_regex(text: str, flags: int = 0) -> re.Pattern[str]:
+    """Raises ValueError, whichever way `re` has of refusing it."""
+    try:
+        return re.compile(text, flags)
+    except (re.error, OverflowError, RecursionError) as error:
+        raise ValueError(f"not a regular expression: {error}") from None
 
 
 def _environment(variables: Mapping[str, str]) -> Mapping[str, str]:

@@ -5,6 +5,9 @@ from dataclasses import dataclass
 from fabverify.model.errors import InputError, Origin
 
 MAX_DEPTH = 100
+MAX_VALUES = 2_000_000
+TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
+
 _LONGEST_NUMBER = 1000  # Python refuses to print much longer ones
 
 

@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import count
 
 from jinja2 import (
     StrictUndefined,
@@ -20,7 +21,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from fabverify.documents.files import MAX_FILE_BYTES
 from fabverify.documents.filters import FILTERS, TESTS, lookup
-from fabverify.documents.values import Table, Unsafe, Vaulted
+from fabverify.documents.values import MAX_VALUES, Table, Unsafe, Vaulted
 from fabverify.model.errors import InputError, Origin
 from fabverify.model.units import format_size
 
@@ -124,7 +125,8 @@ class Variables(Mapping[str, object]):
     def _run(self, template: str, origin: Origin) -> object:
         try:
             evaluate, names = _compile(template)
-            return _settled(evaluate({name: self._lookup(name) for name in names if name in self}))
+            context = {name: self._lookup(name) for name in names if name in self}
+            return _as_plain_data(evaluate(context), count(1))
         except InputError:
             raise
         except UndefinedError as error:
@@ -156,14 +158,16 @@ def _compile(template: str) -> tuple[Callable[[dict[str, object]], object], set[
     return _SANDBOX.from_string(template).render, names
 
 
-def _settled(value: object) -> object:
-    """Plain data, with generators run and any undefined part raised."""
+def _as_plain_data(value: object, counter: Iterator[int]) -> object:
+    """Runs generators, and raises for any part that is undefined. `counter` counts the parts."""
+    if next(counter) > MAX_VALUES:
+        raise ValueError(f"it expands to more than {MAX_VALUES:,} values")
     if isinstance(value, Undefined):
         value._fail_with_undefined_error()
     if isinstance(value, str) and len(value) > MAX_FILE_BYTES:
         raise ValueError(f"it expands to more than {format_size(MAX_FILE_BYTES)}")
     if isinstance(value, Mapping):
-        return {str(key): _settled(item) for key, item in value.items()}
+        return {str(key): _as_plain_data(item, counter) for key, item in value.items()}
     if isinstance(value, list | tuple | range | Iterator):
-        return [_settled(item) for item in value]
+        return [_as_plain_data(item, counter) for item in value]
     return value

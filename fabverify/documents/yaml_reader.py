@@ -7,15 +7,23 @@ from collections.abc import Iterator
 from contextlib import suppress
 from copy import copy
 from pathlib import Path
+from typing import NamedTuple
 
 import yaml
 
 from fabverify.documents.files import read_text
 from fabverify.documents.json_reader import parse_json
-from fabverify.documents.values import MAX_DEPTH, Items, Table, Unsafe, Vaulted, as_written
+from fabverify.documents.values import (
+    MAX_DEPTH,
+    MAX_VALUES,
+    TOO_DEEP,
+    Items,
+    Table,
+    Unsafe,
+    Vaulted,
+    as_written,
+)
 from fabverify.model.errors import InputError, Origin
-
-MAX_VALUES = 2_000_000
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _SCALARS = yaml.SafeLoader("")
@@ -47,6 +55,8 @@ def parse_yaml(text: str, source: str, *, keep_conflicts: bool = False) -> objec
     except yaml.reader.ReaderError as error:
         line = text.encode()[: error.position].count(b"\n") + 1
         raise InputError(Origin(source, line), "holds a control character") from None
+    except UnicodeEncodeError:  # from the command line, which may hold any bytes
+        raise InputError(Origin(source), "not UTF-8 text") from None
 
 
 def _syntax_error(error: yaml.MarkedYAMLError, text: str, source: str) -> InputError:
@@ -67,13 +77,22 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, source: str) -> InputE
     return InputError(Origin(source, index + 1), cause)
 
 
+class _Anchor(NamedTuple):
+    """A value that aliases may repeat, and what each of them adds towards the limits."""
+
+    value: object
+    size: int
+    levels: int
+
+
 class _Builder:
     def __init__(self, events: Iterator[yaml.Event], source: str, keep_conflicts: bool) -> None:
         self._events = events
         self._source = source
         self._keep_conflicts = keep_conflicts
-        self._anchors: dict[str, tuple[object, int]] = {}
-        self._values = 0
+        self._anchors: dict[str, _Anchor] = {}
+        self._values = 0  # so far, with aliases expanded
+        self._deepest = 0  # the deepest level so far within the value that is being built
 
     def document(self) -> object:
         documents = []
@@ -88,12 +107,11 @@ class _Builder:
         return Origin(self._source, event.start_mark.line + 1 if event.start_mark else None)
 
     def _value(self, event: yaml.Event, depth: int) -> object:
-        if depth > MAX_DEPTH:
-            raise InputError(self._at(event), f"nested more than {MAX_DEPTH} levels deep")
         if isinstance(event, yaml.AliasEvent):
-            return self._alias(event)
-        before = self._values
-        self._count(1, event)
+            return self._alias(event, depth)
+        values_before, deepest_before = self._values, self._deepest
+        self._deepest = 0
+        self._count(1, depth, event)
         value: object
         if isinstance(event, yaml.ScalarEvent):
             value = self._scalar(event)
@@ -104,20 +122,25 @@ class _Builder:
         if getattr(event, "tag", None) == "!unsafe":
             value = _unsafe(value)
         if isinstance(event, yaml.NodeEvent) and event.anchor:
-            self._anchors[event.anchor] = (value, self._values - before)
+            size, levels = self._values - values_before, self._deepest - depth
+            self._anchors[event.anchor] = _Anchor(value, size, levels)
+        self._deepest = max(self._deepest, deepest_before)
         return value
 
-    def _alias(self, event: yaml.AliasEvent) -> object:
+    def _alias(self, event: yaml.AliasEvent, depth: int) -> object:
         if event.anchor not in self._anchors:
             raise InputError(
                 self._at(event), "no earlier anchor has this name; quote a value that starts with *"
             )
-        value, size = self._anchors[event.anchor]
-        self._count(size, event)
-        return value
+        anchor = self._anchors[event.anchor]
+        self._count(anchor.size, depth + anchor.levels, event)
+        return anchor.value
 
-    def _count(self, values: int, event: yaml.Event) -> None:
+    def _count(self, values: int, depth: int, event: yaml.Event) -> None:
         self._values += values
+        self._deepest = max(self._deepest, depth)
+        if depth > MAX_DEPTH:
+            raise InputError(self._at(event), TOO_DEEP)
         if self._values > MAX_VALUES:
             raise InputError(self._at(event), f"expands to more than {MAX_VALUES:,} values")
 
@@ -134,20 +157,17 @@ class _Builder:
 
     def _table(self, depth: int) -> Table:
         table = Table()
-        merged: list[object] = []
+        merged: list[Table] = []
         for event in self._until(yaml.MappingEndEvent):
             origin = self._at(event)
             if not isinstance(event, yaml.ScalarEvent):
                 raise InputError(origin, "a key must be text; quote a value that starts with {{")
             key, value = event.value, self._value(next(self._events), depth)
             if key == "<<":
-                merged += value if isinstance(value, Items) else [value]
-                if not all(isinstance(other, Table) for other in merged):
-                    raise InputError(origin, "<< takes a mapping or a list of mappings")
+                merged += _to_merge(value, origin)
             else:
                 self._set(table, key, value, origin)
         for other in merged:
-            assert isinstance(other, Table)
             for key in [key for key in other if key not in table]:
                 table[key], table.origins[key] = other[key], other.origins[key]
                 if key in other.conflicts:
@@ -177,6 +197,13 @@ class _Builder:
         except (ValueError, KeyError, IndexError):
             return event.value
         return as_written(value, event.value)
+
+
+def _to_merge(value: object, origin: Origin) -> Iterator[Table]:
+    for table in value if isinstance(value, Items) else [value]:
+        if not isinstance(table, Table):
+            raise InputError(origin, "<< takes a mapping or a list of mappings")
+        yield table
 
 
 def _unsafe(value: object) -> object:

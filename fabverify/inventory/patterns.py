@@ -4,9 +4,11 @@ import re
 from fnmatch import fnmatchcase
 
 from fabverify.documents.files import read_text, user_path
+from fabverify.documents.schema import parse_regex
 from fabverify.inventory.ranges import expand_ranges
 from fabverify.inventory.store import Inventory
 from fabverify.model.errors import InputError, Origin, suggestion
+from fabverify.model.text import excerpt
 
 _COMMA_TERM = re.compile(r"(?:\[[^\[\]]*\]|[^,\n])+")
 _COLON_TERM = re.compile(r"(?:\[[^\[\]]*\]|[^:\s])+")
@@ -29,7 +31,7 @@ def select(inventory: Inventory, pattern: str, origin: Origin) -> list[str]:
                 chosen.intersection_update(_hosts_of(inventory, term[1:]))
             elif term[0] == "!":
                 chosen.difference_update(_hosts_of(inventory, term[1:]))
-    except (ValueError, re.error) as error:
+    except ValueError as error:
         raise InputError(origin, f"bad host pattern: {error}") from None
     return [host for host in inventory.hosts if host in chosen]
 
@@ -61,7 +63,7 @@ def _hosts_of(inventory: Inventory, term: str) -> list[str]:
         return [term]
     names = [*inventory.groups, *inventory.hosts]
     if term.startswith("~"):
-        matches = [name for name in names if re.match(term[1:], name)]
+        matches = list(filter(parse_regex(term[1:]).match, names))
     elif _is_glob(term) and not _POSITIONS.fullmatch(term):
         matches = [name for name in names if fnmatchcase(name, term)]
     elif "[" in term:
@@ -100,6 +102,8 @@ def _by_position(inventory: Inventory, term: str) -> list[str] | None:
     if not match or not (match[1] in inventory.groups or _is_glob(match[1])):
         return None
     group, only, first, last = match.groups()
+    if group not in inventory.groups and _POSITIONS.fullmatch(group):
+        raise ValueError(f"{excerpt(term)} gives positions more than once")
     hosts = _hosts_of(inventory, group)
     if only:
         return hosts[int(only) :][:1]

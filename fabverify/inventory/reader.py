@@ -1,11 +1,10 @@
 """Reads an inventory from a file of any format, a directory, a program or a list of hosts."""
 
-import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from fabverify.documents.files import read_text
+from fabverify.documents.files import is_present, read_text
 from fabverify.documents.json_reader import parse_json
 from fabverify.documents.values import Table
 from fabverify.documents.yaml_reader import is_encrypted, parse_yaml
@@ -38,8 +37,7 @@ def read_inventory(path: Path) -> Inventory:
 def read_source(path: Path) -> Inventory:
     """As read_inventory, but groups without hosts will do."""
     inventory = Inventory(path)
-    # Unlike pathlib's, this test takes a host list that is too long for a file's name.
-    if os.path.lexists(path):
+    if is_present(path):
         _add_path(inventory, path)
     else:
         add_host_list(inventory, str(path))

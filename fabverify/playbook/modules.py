@@ -16,6 +16,7 @@ from fabverify.documents.schema import (
     Size,
     Text,
     as_text,
+    parse_regex,
 )
 from fabverify.model.benchmarks import Algorithm, Collective, Scope
 from fabverify.model.units import GIB, MIB
@@ -84,10 +85,7 @@ class Perftest(Benchmark):
 
 
 def _pattern(value: object) -> re.Pattern[str]:
-    try:
-        return re.compile(as_text(value), re.MULTILINE)
-    except re.error as error:
-        raise ValueError(f"not a regular expression: {error}") from None
+    return parse_regex(as_text(value), re.MULTILINE)
 
 
 class Command(Schema):

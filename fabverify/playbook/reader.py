@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
+from fabverify.documents.files import is_present
 from fabverify.documents.values import Items, Table
 from fabverify.documents.variables import Variable, layer_of
 from fabverify.documents.yaml_reader import read_yaml
@@ -26,7 +27,7 @@ def find_playbook(name: str) -> Path:
     builtin = {path.stem: path for path in PLAYBOOKS.glob("*.yml")}
     if name in builtin:
         return builtin[name]
-    if not Path(name).exists():
+    if not is_present(Path(name)):
         cause = f"no such file or built-in playbook{suggestion(name, builtin)}"
         raise InputError(Origin(name), cause)
     return Path(name)

@@ -200,3 +200,11 @@ def test_run_refuses_what_changes_nodes():
 )
 def test_batches(serial, sizes):
     assert list(map(len, batches("abcdefghij", batch_sizes(serial, 10)))) == sizes
+
+
+def test_a_template_that_cannot_be_found_or_compiled(tree):
+    with pytest.raises(InputError, match="no template a"):
+        tree.operations(f"template: {{src: {'a' * 300}, dest: /etc/a.conf}}")
+    (tree.folder / "t.j2").write_text("{{" + "(" * 3000 + "1" + ")" * 3000 + "}}")
+    with pytest.raises(InputError, match="nested too deeply"):
+        tree.operations(A_FILE)

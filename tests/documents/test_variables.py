@@ -79,3 +79,10 @@ def test_conditions(variables, condition, outcome):
 def test_text_is_not_a_condition(variables):
     with pytest.raises(InputError, match="not true or false"):
         variables.holds("switch", Origin("p", 1))
+
+
+def test_lists_that_double_each_other_meet_the_limit(monkeypatch):
+    monkeypatch.setattr("fabverify.documents.variables.MAX_VALUES", 1000)
+    text = "a0: x\n" + "".join(f'a{n + 1}: "{{{{ [a{n}, a{n}] }}}}"\n' for n in range(40))
+    with pytest.raises(InputError, match="more than 1,000 values"):
+        Variables(layer_of(parse_yaml(text, "f")), {})["a40"]

@@ -20,6 +20,17 @@ def test_merge_keys_yield_to_the_mapping_and_to_earlier_merges():
     assert parse_yaml(text, "f")["c"] == {"x": 3, "y": 1, "z": 2}
 
 
+def test_a_deep_value_does_not_count_against_its_shallow_neighbour():
+    deep = "[" * 90 + "{}" + "]" * 90
+    text = f"[{deep.format('x')}, &flat [x], {deep.format('*flat')}]"
+    assert len(parse_yaml(text, "f")) == 3
+
+
+def test_bytes_that_are_not_text_on_the_command_line():
+    with pytest.raises(InputError, match="not UTF-8"):
+        parse_yaml("{a: \udcff}", "--extra-vars")
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize("ending", ["\n", "\r\n"])
 def test_files_as_editors_save_them(tmp_path, encoding, ending):
@@ -28,6 +39,7 @@ def test_files_as_editors_save_them(tmp_path, encoding, ending):
 
 
 BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for n in range(1, 60))
+TOWER = "a0: &a0 x\n" + "".join(f"a{n}: &a{n} {'[' * 40}*a{n - 1}{']' * 40}\n" for n in (1, 2, 3))
 
 
 @pytest.mark.parametrize(
@@ -44,6 +56,8 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for 
         ("a: 1\nb: \x01", 2, "control character"),
         ("a: !gpu001", 1, "unknown tag"),
         ("[" * 200 + "]" * 200, 1, "levels deep"),
+        (TOWER, 4, "levels deep"),
+        ("a: &a {}\nb: {<<: *a, <<: [*a, 1]}", 2, "takes a mapping"),
         (BOMB, 19, "expands to more than"),
     ],
     ids=lambda value: str(value)[:20],

@@ -8,7 +8,7 @@ import atheris
 
 
 def fuzz(targets):
-    """A target takes a scratch folder, and returns its seeds and the function to try on an input."""
+    """A target takes a scratch folder, and gives its seeds and a function that tries one input."""
     with TemporaryDirectory() as name:
         seeds, one = targets[sys.argv.pop(1)](Path(name))
         (corpus := Path(name) / "corpus").mkdir()

@@ -42,7 +42,7 @@ OUTWARD_EVENTS = ("subprocess.Popen", "os.exec", "os.system", "os.posix_spawn", 
 
 
 def examples(pattern):
-    """The example files, blocks of the docs and strings of the tests in which `pattern` is found."""
+    """The example files, blocks of the docs and strings of the tests that match `pattern`."""
     texts = [file.read_text() for file in sorted(REPOSITORY.glob("[ip]*s/*.yml"))]
     for page in sorted(REPOSITORY.glob("docs/*.md")):
         texts += re.findall(r"```\w+\n(.*?)```", page.read_text(), re.DOTALL)

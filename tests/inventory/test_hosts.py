@@ -75,8 +75,12 @@ def test_patterns(inventory, pattern, numbers):
         ("gpu[5-7]", "no host is named gpu7"),
         ("gpu[1:3]", "names or positions"),
         ("~(", "bad host pattern"),
+        ("~a{99999999999999999999}", "not a regular expression"),
+        ("~" + "(" * 3000, "not a regular expression"),
+        ("*" + "[0]" * 2000, "positions more than once"),
         (" ", "empty"),
     ],
+    ids=lambda value: value[:20],
 )
 def test_a_pattern_never_shrinks_a_run_unseen(inventory, pattern, cause):
     with pytest.raises(InputError, match=cause):

@@ -86,6 +86,7 @@ def test_a_version_keeps_its_trailing_zero(tmp_path):
         ("fabverify_checks: {severities: {gpu.xid: fail}}", "4: .*not a check"),
         ("fabverify_rdma_devices: [a, a]", "4: .*listed twice"),
         ("FABVERIFY_GPU_COUNT: 8", "4: .*must be written fabverify_gpu_count"),
+        pytest.param(f"fabverify_oversubscription: 1:{'9' * 400}", "4: .*not a ratio", id="ratio"),
         ("ansible_port: 70000", "4: ansible_port"),
         ("ansible_host: -oProxyCommand=x", "4: .*not a host name"),
         ("ansible_connection: winrm", "4: .*'ssh' or 'local'"),
@@ -104,6 +105,11 @@ def test_an_empty_part_does_not_widen_a_waiver_to_everything(tmp_path, part):
     waiver = f"{{check: gpu.xid, reason: r, expires: 2030-01-01, {part}}}"
     with pytest.raises(InputError, match="leave it out to mean all"):
         node_with(tmp_path, f"fabverify_waivers: [{waiver}]")
+
+
+def test_a_setting_must_be_text_that_can_be_sent(tmp_path):
+    with pytest.raises(InputError, match="fabverify_rack: is not UTF-8"):
+        node_with(tmp_path, "a: 1", extra_vars=("fabverify_rack=\udcff",))
 
 
 def test_switches_and_unselected_hosts_are_not_nodes(tmp_path):

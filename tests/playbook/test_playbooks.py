@@ -92,6 +92,7 @@ def test_when_limit_and_variables_choose_hosts_and_arguments(tmp_path):
         ("nccl: {scope: node, busbw: {low: 2, high: 1}}", "3: busbw: high is below low"),
         ("command:", "3: cmd: must be set"),
         ("command: {cmd: ls, pattern: '('}", "3: pattern: not a regular expression"),
+        ("command: {cmd: ls, pattern: 'a{99999999999999999999}'}", "3: pattern: not a regular"),
         ("command: {cmd: ls, id: gpu.count}", "3: id: "),
         ("command: {cmd: ls, as_job: true}\n    become: true", "3: as_job and become"),
         ("nccl: {scope: node}\n    become: true", "4: a benchmark runs as the login user"),
@@ -106,3 +107,8 @@ def test_a_bad_task_is_located(tmp_path, task, message):
 def test_a_mistyped_tag_is_refused():
     with pytest.raises(InputError, match="did you mean rdma"):
         make_plan(RunOptions(PROD, tags={"gpu", "rmda"}))
+
+
+def test_a_name_that_is_too_long_for_a_file():
+    with pytest.raises(InputError, match="no such file or built-in playbook"):
+        make_plan(RunOptions(PROD, "a" * 300))
