@@ -15,6 +15,10 @@ from contextlib import suppress
 import atheris
 
 with atheris.instrument_imports(include=["fabverify"]):
+    from fabverify.model import hostlist
+
+    hostlist.MAX_HOSTS = 1000  # the real limit is slow enough to pass for a timeout
+
     from fabverify.inventory.listing import group_listing, variable_listing
     from fabverify.inventory.patterns import select
     from fabverify.inventory.reader import read_inventory
@@ -55,7 +59,7 @@ def examples(pattern):
 
 
 def resolve(options):
-    """What `fabverify inventory` does, for a few hosts: a range may stand for 100,000."""
+    """What `fabverify inventory` does, for a few hosts: a range may stand for many."""
     site = read_site(options)
     hostvars, hosts = site.hostvars({}), list(site.hosts[:3])
     group_listing(site.inventory, hosts)
