@@ -3,9 +3,10 @@
 import codecs
 import gzip
 import io
+import os
 import sys
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -28,7 +29,7 @@ _GZIP = b"\x1f\x8b"
 
 @dataclass(frozen=True, slots=True)
 class Source:
-    """One argument's file. One that was only found in a folder may hold anything."""
+    """A file that was given, or that was found in a folder and so may hold anything."""
 
     path: str
     is_named: bool = True
@@ -37,32 +38,48 @@ class Source:
     def name(self) -> str:
         return "stdin" if self.path == STDIN else self.path
 
+    @property
+    def identity(self) -> str:
+        """The same for every name of one file."""
+        return self.path if self.path == STDIN else os.path.realpath(self.path)
 
-def sources_of(arguments: Sequence[str]) -> list[Source]:
-    sources: dict[Path, Source] = {}
-    for argument in arguments:
-        path = Path(argument)
-        if argument != STDIN and not is_present(path):
-            raise InputError(Origin(argument), "no such file")
-        if argument != STDIN and path.is_dir():
-            for file in sorted(file for file in path.rglob("*") if file.is_file()):
-                sources.setdefault(file.resolve(), Source(str(file), is_named=False))
-        else:
-            sources[path.resolve()] = Source(argument)
-    return list(sources.values())
+
+def sources_of(argument: str) -> list[Source]:
+    """The file that an argument names, or every file under its folder."""
+    path = Path(argument)
+    if argument != STDIN and not is_present(path):
+        raise InputError(Origin(argument), "no such file")
+    if argument == STDIN or not path.is_dir():
+        return [Source(argument)]
+    found = (Path(top, name) for top, _, names in os.walk(path, onerror=_refuse) for name in names)
+    return [Source(str(file), is_named=False) for file in sorted(found) if file.is_file()]
 
 
 def runs_in(source: Source) -> Iterator[NcclRun]:
+    last = None
     try:
         with _opened(source) as file:
-            lines = _lines(file)
-            opening: list[str] = []
-            yield from read_runs(_until_json(lines, opening))
-            if opening:
-                yield from read_json_and_text(_whole(chain(opening, lines), source))
+            lines = _Lines(file)
+            for last in _runs_of(iter(lines), source):
+                yield last
     except (OSError, zlib.error) as error:
         cause = getattr(error, "strerror", None) or error
         raise InputError(Origin(source.name), f"cannot read it: {cause}") from None
+    # A benchmark that lacks its footer fails anyway. Any other run would pass without its end.
+    if lines.is_cut_off and not (last and last.is_benchmark and not last.finished):
+        raise InputError(Origin(source.name), "the gzip file is cut off")
+
+
+def _refuse(error: OSError) -> None:
+    """A folder that cannot be listed may hold the log that fails."""
+    raise InputError(Origin(error.filename), f"cannot read it: {error.strerror}")
+
+
+def _runs_of(lines: Iterator[str], source: Source) -> Iterator[NcclRun]:
+    opening: list[str] = []
+    yield from read_runs(_until_json(lines, opening))
+    if opening:
+        yield from read_json_and_text(_whole(chain(opening, lines), source))
 
 
 @contextmanager
@@ -79,13 +96,19 @@ def _opened(source: Source) -> Iterator[TextIO]:
         yield stack.enter_context(io.TextIOWrapper(data, encoding, errors="replace"))
 
 
-def _lines(file: TextIO) -> Iterator[str]:
-    """An endless line comes in pieces."""
-    try:
-        while line := file.readline(MAX_LINE):
-            yield line
-    except EOFError:
-        return  # a gzip file that is cut off reads as a log that is
+class _Lines:
+    """A file's lines, an endless one in pieces. A gzip file that is cut off gives those it has."""
+
+    def __init__(self, file: TextIO) -> None:
+        self._file = file
+        self.is_cut_off = False
+
+    def __iter__(self) -> Iterator[str]:
+        try:
+            while line := self._file.readline(MAX_LINE):
+                yield line
+        except EOFError:
+            self.is_cut_off = True
 
 
 def _until_json(lines: Iterator[str], opening: list[str]) -> Iterator[str]:

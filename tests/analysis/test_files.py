@@ -2,12 +2,14 @@
 
 import gzip
 import json
+import os
 
 import pytest
 
 from fabverify.analysis.analyze import analyze
 from fabverify.analysis.output import run_json
 from fabverify.hardware.description import Description
+from fabverify.model.errors import InputError
 from tests.nccl.logs import host_log, job
 from tests.support import DATA, Outcome, corpus, fabverify
 
@@ -55,6 +57,43 @@ def test_a_gzip_file_that_is_cut_is_a_cut_log(tmp_path):
     data = gzip.compress(job(16).encode())
     (tmp_path / "cut.gz").write_bytes(data[: len(data) // 2])
     assert judged(tmp_path / "cut.gz")[0].results[0].status == "fail"
+
+
+@pytest.mark.parametrize("whole", [HEALTHY, "\n".join(host_log("n1", 0, 1))], ids=["table", "log"])
+def test_a_cut_gzip_file_does_not_pass_for_what_came_before_the_cut(tmp_path, whole):
+    crash = gzip.compress(b"NCCL WARN Cuda failure 719\n")
+    (tmp_path / "cut.gz").write_bytes(gzip.compress(f"{whole}\n".encode()) + crash[:11])
+    with pytest.raises(InputError, match="cut off"):
+        judged(tmp_path / "cut.gz")
+
+
+def test_a_folder_with_no_log_is_refused_even_beside_a_good_one(tmp_path):
+    for night, text in (("monday", HEALTHY), ("tuesday", "")):
+        (tmp_path / night).mkdir()
+        (tmp_path / night / "log").write_text(text)
+
+    assert len(judged(tmp_path, tmp_path / "monday", tmp_path / "monday/log")) == 1
+    with pytest.raises(InputError, match="tuesday: no file in it"):
+        judged(tmp_path / "monday", tmp_path / "tuesday")
+
+
+def test_a_folder_that_cannot_be_listed_is_not_passed_over(tmp_path, monkeypatch):
+    (tmp_path / "log").write_text(HEALTHY)
+    (tmp_path / "private").mkdir()
+
+    def scandir(path, real=os.scandir):  # the tests may run as root, whom no mode shuts out
+        if str(path).endswith("private"):
+            raise PermissionError(13, "Permission denied", path)
+        return real(path)
+
+    monkeypatch.setattr(os, "scandir", scandir)
+    with pytest.raises(InputError, match="private: cannot read it"):
+        judged(tmp_path)
+
+
+def test_a_name_that_is_too_long_for_a_file():
+    with pytest.raises(InputError, match="no such file"):
+        judged("a" * 300)
 
 
 def test_the_logs_of_each_rank_are_joined_to_their_own_table_only():
