@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
-from fabverify.cli import hardware as hw
+from fabverify.cli.hardware import Hardware, with_hardware_options
 from fabverify.model.errors import InputError, Origin
 from fabverify.model.text import counted
 
@@ -16,51 +16,27 @@ if TYPE_CHECKING:
     from fabverify.hardware.description import Description
 
 
+@with_hardware_options
 def analyze(
     logs: Annotated[list[str], Argument(metavar="LOG...", help="Files or folders; - is stdin.")],
-    gpu: hw.Gpu = None,
-    gpus_per_node: hw.GpusPerNode = None,
-    nodes: hw.Nodes = None,
-    nics: hw.Nics = None,
-    fabric: hw.Fabric = None,
-    collective: hw.Collective = None,
-    algo: hw.Algo = None,
-    pcie: hw.Pcie = None,
-    nvlink_domain: hw.NvlinkDomain = None,
-    oversubscription: hw.Oversubscription = "1",
-    sharp: hw.Sharp = False,
-    profiles: hw.Profiles = None,
+    hardware: Hardware,
     min_busbw: Annotated[
         float | None, Option(metavar="GB/S", help="Your own floor, instead of the model's range.")
     ] = None,
     max_busbw: Annotated[float | None, Option(metavar="GB/S", help="Your own ceiling.")] = None,
     strict: Annotated[bool, Option("--strict", help="Also fail on warnings and skips.")] = False,
-    as_json: hw.AsJson = False,
+    as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
     junit: Annotated[Path | None, Option(metavar="FILE", help="Write a JUnit report.")] = None,
 ) -> None:
     """Judge nccl-tests output, or the NCCL log of any job. Exit codes are as for run."""
-    if junit:
+    if junit:  # bad input, or a crash, must not leave an earlier green report in place
         from fabverify.reports.files import replace_report
         from fabverify.reports.formats import REPORTS
         from fabverify.reports.unfinished import unfinished_record
 
         replace_report(junit, REPORTS["junit.xml"](unfinished_record()))
-    hardware = hw.describe(
-        gpu=gpu,
-        gpus_per_node=gpus_per_node,
-        nodes=nodes,
-        nics=nics,
-        fabric=fabric,
-        collective=collective,
-        algo=algo,
-        pcie=pcie,
-        nvlink_domain=nvlink_domain,
-        oversubscription=oversubscription,
-        sharp=sharp,
-        profiles=profiles,
-    )
-    band = _band(min_busbw, max_busbw)
-    raise Exit(_report(logs, hardware, band, junit, strict=strict, as_json=as_json))
+    told, band = hardware(), _band(min_busbw, max_busbw)
+    raise Exit(_report(logs, told, band, junit, strict=strict, as_json=as_json))
 
 
 def _band(low: float | None, high: float | None) -> "Bounds | None":
@@ -68,9 +44,10 @@ def _band(low: float | None, high: float | None) -> "Bounds | None":
 
     if low is None and high is None:
         return None
-    if low is None or not 0 < low <= (math.inf if high is None else high) or math.isinf(low):
+    ceiling = math.inf if high is None else high
+    if low is None or not (0 < low <= ceiling and math.isfinite(low)):
         raise InputError(Origin("--min-busbw"), "must be above 0, and no more than --max-busbw")
-    return Bounds(low, None if high == math.inf else high, "option")
+    return Bounds(low, ceiling if math.isfinite(ceiling) else None, "option")
 
 
 def _report(

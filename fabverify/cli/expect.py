@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option, echo
 
-from fabverify.cli import hardware as hw
+from fabverify.cli.hardware import Hardware, with_hardware_options
 from fabverify.model.errors import InputError, Origin
 from fabverify.model.plain import plain
 from fabverify.model.units import parse_size
@@ -19,51 +19,28 @@ if TYPE_CHECKING:
 _LARGEST_SIZE = 1 << 50
 
 
+@with_hardware_options
 def expect(
-    gpu: hw.Gpu = None,
-    gpus_per_node: hw.GpusPerNode = None,
-    nodes: hw.Nodes = None,
-    nics: hw.Nics = None,
-    fabric: hw.Fabric = None,
-    collective: hw.Collective = None,
+    hardware: Hardware,
     size: Annotated[str, Option(metavar="BYTES", help="GiB is 2^30 bytes, GB 10^9.")] = "8GiB",
-    algo: hw.Algo = None,
-    pcie: hw.Pcie = None,
-    nvlink_domain: hw.NvlinkDomain = None,
-    oversubscription: hw.Oversubscription = "1",
-    sharp: hw.Sharp = False,
-    profiles: hw.Profiles = None,
     busbw: Annotated[
         float | None, Option(metavar="GB/S", help="Time the collective at this bus bandwidth.")
     ] = None,
     compute_ms: Annotated[
         float | None, Option(metavar="MS", help="A training step's compute, to set it against.")
     ] = None,
-    as_json: hw.AsJson = False,
+    as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """The bus bandwidth to expect of this hardware, and why."""
     from fabverify.hardware.bandwidth import NoRangeError
     from fabverify.hardware.estimate import estimate
 
-    hardware = hw.describe(
-        gpu=gpu,
-        gpus_per_node=gpus_per_node,
-        nodes=nodes,
-        nics=nics,
-        fabric=fabric,
-        collective=collective,
-        algo=algo,
-        pcie=pcie,
-        nvlink_domain=nvlink_domain,
-        oversubscription=oversubscription,
-        sharp=sharp,
-        profiles=profiles,
-    )
+    told = hardware()
     for option, number in (("--busbw", busbw), ("--compute-ms", compute_ms)):
         if number is not None and not 1e-9 < number < math.inf:
             raise InputError(Origin(option), "must be a number above 0")
     try:
-        answer = estimate(hardware, _bytes(size), busbw, compute_ms)
+        answer = estimate(told, _bytes(size), busbw, compute_ms)
     except NoRangeError as lack:
         cause = f"{lack}; give --gpu, two or more of them, and for several nodes --nics (as 8x400)"
         raise InputError(Origin("not judged"), cause) from None
@@ -72,8 +49,8 @@ def expect(
 
 def _bytes(text: str) -> int:
     try:
-        size = parse_size(text[:40])
-    except ValueError as error:
+        size = parse_size(text)
+    except (ValueError, OverflowError) as error:
         raise InputError(Origin("--size"), str(error)) from None
     if not 0 < size <= _LARGEST_SIZE:
         raise InputError(Origin("--size"), "must be between 1 byte and 1024 TiB")

@@ -1,49 +1,54 @@
-"""The hardware options of `expect` and `analyze`."""
+"""The hardware options that `expect` and `analyze` share."""
 
-from typing import TYPE_CHECKING, Annotated
+import inspect
+from collections.abc import Callable
+from functools import partial, wraps
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
 if TYPE_CHECKING:
     from fabverify.hardware.description import Description
 
-Gpu = Annotated[str | None, Option(metavar="MODEL", help="Such as h100, b200, gb200 or l40s.")]
-GpusPerNode = Annotated[int | None, Option(min=1, max=64, metavar="N", help="GPUs in a node.")]
-Nodes = Annotated[int | None, Option(min=1, max=100_000, metavar="N", help="Nodes in the job.")]
-Nics = Annotated[
-    str | None, Option(metavar="NxRATE", help="A node's compute NICs: 8x400 (Gb/s) or 8xNDR.")
-]
-Fabric = Annotated[
-    str | None,
-    Option(metavar="KIND", help="ib (the default), roce, spectrum-x, efa, tcpxo, tcpx or tcp."),
-]
-Collective = Annotated[str | None, Option(metavar="NAME", help="Such as all_reduce or alltoall.")]
-Algo = Annotated[str | None, Option(metavar="NAME", help="ring, tree or nvls, if one is forced.")]
-Pcie = Annotated[str | None, Option(metavar="LINK", help="To each GPU, such as gen4 or gen5x8.")]
-NvlinkDomain = Annotated[
-    int | None,
-    Option(min=1, metavar="GPUS", help="How many GPUs NVLink joins; 72 for gb200 and gb300."),
-]
-Oversubscription = Annotated[str, Option(metavar="RATIO", help="As designed, such as 2 or 3:2.")]
-Sharp = Annotated[bool, Option("--sharp", help="InfiniBand SHARP is in use.")]
-Profiles = Annotated[str | None, Option(metavar="FILE", help="Your own GPU profiles.")]
-AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+# Reads the options when it is called, so that a command can first replace its stale report.
+Hardware = Callable[[], "Description"]
 
 
 def describe(
-    *,
-    gpu: str | None,
-    gpus_per_node: int | None,
-    nodes: int | None,
-    nics: str | None,
-    fabric: str | None,
-    collective: str | None,
-    algo: str | None,
-    pcie: str | None,
-    nvlink_domain: int | None,
-    oversubscription: str,
-    sharp: bool,
-    profiles: str | None,
+    gpu: Annotated[
+        str | None, Option(metavar="MODEL", help="Such as h100, b200, gb200 or l40s.")
+    ] = None,
+    gpus_per_node: Annotated[
+        int | None, Option(min=1, max=64, metavar="N", help="GPUs in a node.")
+    ] = None,
+    nodes: Annotated[
+        int | None, Option(min=1, max=100_000, metavar="N", help="Nodes in the job.")
+    ] = None,
+    nics: Annotated[
+        str | None, Option(metavar="NxRATE", help="A node's compute NICs: 8x400 (Gb/s) or 8xNDR.")
+    ] = None,
+    fabric: Annotated[
+        str | None,
+        Option(metavar="KIND", help="ib (the default), roce, spectrum-x, efa, tcpxo, tcpx or tcp."),
+    ] = None,
+    collective: Annotated[
+        str | None, Option(metavar="NAME", help="Such as all_reduce or alltoall.")
+    ] = None,
+    algo: Annotated[
+        str | None, Option(metavar="NAME", help="ring, tree or nvls, if one is forced.")
+    ] = None,
+    pcie: Annotated[
+        str | None, Option(metavar="LINK", help="To each GPU, such as gen4 or gen5x8.")
+    ] = None,
+    nvlink_domain: Annotated[
+        int | None,
+        Option(min=1, metavar="GPUS", help="How many GPUs NVLink joins; 72 for gb200 and gb300."),
+    ] = None,
+    oversubscription: Annotated[
+        str, Option(metavar="RATIO", help="As designed, such as 2 or 3:2.")
+    ] = "1",
+    sharp: Annotated[bool, Option("--sharp", help="InfiniBand SHARP is in use.")] = False,
+    profiles: Annotated[str | None, Option(metavar="FILE", help="Your own GPU profiles.")] = None,
 ) -> "Description":
     from fabverify.hardware import description as read
     from fabverify.hardware.conflicts import conflict_in
@@ -71,3 +76,25 @@ def describe(
     if conflict := conflict_in(told):
         raise conflict
     return told
+
+
+def with_hardware_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command the parameters of `describe`, in place of its parameter `hardware`.
+
+    Typer has no groups of options: it reads them all from one function's signature.
+    """
+    shared = inspect.signature(describe).parameters
+
+    @wraps(command)
+    def with_options(**options: Any) -> None:
+        of_hardware = {name: options.pop(name) for name in shared}
+        command(hardware=partial(describe, **of_hardware), **options)
+
+    parameters = [
+        parameter
+        for own in inspect.signature(command).parameters.values()
+        for parameter in (shared.values() if own.name == "hardware" else [own])
+    ]
+    with_options.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    with_options.__annotations__ = {each.name: each.annotation for each in parameters}
+    return with_options
