@@ -10,19 +10,12 @@ from typer import BadParameter, Exit, Option, echo
 from fabverify.cli.history import Failing, FailOnOption, HistoryFile
 from fabverify.cli.options import Output, Playbook, Verbose
 from fabverify.cli.run import run_and_report
-from fabverify.demo.faults import KINDS, Fault, default_faults, parse_fault
+from fabverify.demo.faults import KINDS, default_faults, default_roce_faults, parse_fault
 from fabverify.model.text import counted
 from fabverify.runner.options import RunOptions
 from fabverify.runner.signals import Interrupted, Signals
 
 _MAX_NODES = 512
-# Planted by default on RoCE, each with the number of its node.
-_ROCE_FAULTS = (
-    ("pfc-off", 2, "mlx5_4"),
-    ("switch-mtu", 3, "mlx5_1"),
-    ("swapped-cables", 7, "mlx5_6"),
-)
-_ONLY_ON_ROCE = ("pfc-off", "switch-mtu")
 
 
 class Fabric(str, Enum):
@@ -55,8 +48,7 @@ def demo(
 ) -> None:
     """Start a simulated cluster and run against it. Needs no GPU and no root."""
     if list_faults:
-        for name, kind in KINDS.items():
-            echo(f"{name + ':HOST' + '[:NIC]' * kind.on_nic:26}{kind.description}")
+        _list_faults()
         return
     if healthy and fault:
         raise BadParameter("--healthy and --fault exclude each other")
@@ -65,11 +57,12 @@ def demo(
 
     hosts = host_names(nodes)
     faults = [parse_fault(text, hosts) for text in fault or ()]
-    of_roce = [planted.kind for planted in faults if planted.kind in _ONLY_ON_ROCE]
+    of_roce = [planted.kind for planted in faults if KINDS[planted.kind].needs_roce]
     if of_roce and fabric == Fabric.ib:
         raise BadParameter(f"{of_roce[0]} needs --fabric roce")
     fabric = fabric or (Fabric.roce if of_roce else Fabric.ib)
-    faults = faults if healthy or faults else _default_faults(hosts, fabric)
+    if not (healthy or faults):
+        faults = default_faults(hosts) if fabric == Fabric.ib else default_roce_faults(hosts)
     echo(f"SIMULATED cluster of {counted(nodes, 'node')}, {counted(len(faults), 'planted fault')}")
     for planted in faults:
         echo(f"  {planted}")
@@ -82,8 +75,8 @@ def demo(
         ):
             if serve:
                 echo(f"Ready. Try: fabverify run {inventory}    (Ctrl-C stops the cluster)")
-            while serve:
-                time.sleep(1)
+                while True:  # until a signal raises Interrupted
+                    time.sleep(1)
             options = RunOptions(inventory, playbook, output, history=history, fail_on=failing)
             record = run_and_report(options, verbose=verbose > 0)
     except Interrupted as interruption:
@@ -93,7 +86,7 @@ def demo(
     echo(f"`fabverify run` would exit with {record.exit_code}.")
 
 
-def _default_faults(hosts: list[str], fabric: Fabric) -> list[Fault]:
-    if fabric == Fabric.ib:
-        return default_faults(hosts)
-    return [Fault(kind, hosts[min(n, len(hosts)) - 1], nic) for kind, n, nic in _ROCE_FAULTS]
+def _list_faults() -> None:
+    for name, kind in KINDS.items():
+        usage = f"{name}:HOST[:NIC]" if kind.on_nic else f"{name}:HOST"
+        echo(f"{usage:26}{kind.description}")

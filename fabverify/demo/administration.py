@@ -13,8 +13,9 @@ from pathlib import Path
 
 from fabverify.demo import printouts
 from fabverify.demo.node import SimulatedNode
-from fabverify.demo.tree import text_files
+from fabverify.demo.tree import text_files, write_file
 from fabverify.model.resources import STAND_INS
+from fabverify.model.units import KIB, parse_size
 
 _STATE = "var/lib/simulation"
 _PROGRAMS = Path(__file__).with_name("programs")
@@ -31,13 +32,10 @@ _settling = threading.Lock()
 def equip(node: SimulatedNode, root: Path) -> None:
     """Adds to a tree that `write_tree` has made."""
     for path, text in _files(node):
-        (root / path).parent.mkdir(parents=True, exist_ok=True)
-        (root / path).write_text(text)
-    (root / STAND_INS).mkdir(parents=True)
+        write_file(root / path, text)
     start = f"#!/bin/sh\nroot={shlex.quote(str(root))}\nstate=$root/{_STATE}\n"
     for source in _PROGRAMS.glob("*.sh"):
-        program = root / STAND_INS / source.stem
-        program.write_text(start + source.read_text())
+        program = write_file(root / STAND_INS / source.stem, start + source.read_text())
         program.chmod(0o755)
         (root / "usr/bin" / source.stem).symlink_to(program)
 
@@ -64,7 +62,7 @@ def _files(node: SimulatedNode) -> Iterator[tuple[str, str]]:
     yield "run/systemd/system/.keep", ""
     yield "proc/sys/vm/max_map_count", "65530\n"
     yield "proc/sys/kernel/numa_balancing", "1\n"
-    for package in (*_PACKAGES, *[_PROVIDER] * node.has_verbs_provider):
+    for package in (*_PACKAGES, _PROVIDER) if node.has_verbs_provider else _PACKAGES:
         yield f"{_STATE}/packages/{package}", ""
     for module in _MODULES:
         yield f"sys/module/{module}/initstate", "live\n"
@@ -80,9 +78,10 @@ def _files(node: SimulatedNode) -> Iterator[tuple[str, str]]:
 def _login_memlock(root: Path, otherwise: int | None) -> int | None:
     files = sorted(root.glob("etc/security/limits.d/*.conf"))
     values = [value for file in files for value in _PAM_MEMLOCK.findall(file.read_text())]
-    if values and values[-1] in ("unlimited", "infinity", "-1"):
+    last = values[-1] if values else ""  # the one that PAM applies
+    if last in ("unlimited", "infinity", "-1"):
         return None
-    return int(values[-1]) << 10 if values and values[-1].isdecimal() else otherwise
+    return int(last) * KIB if last.isdecimal() else otherwise
 
 
 def _slurmd_memlock(root: Path, otherwise: int | None) -> int | None:
@@ -92,4 +91,4 @@ def _slurmd_memlock(root: Path, otherwise: int | None) -> int | None:
     if not limits:
         return otherwise
     number, unit = limits[-1]
-    return int(number) << 10 * " KMG".index(unit or " ") if number else None
+    return parse_size(number + unit) if number else None  # no number is infinity

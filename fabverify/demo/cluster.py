@@ -108,7 +108,7 @@ def _inventory(nodes: Sequence[SimulatedNode], switches: list[str], home: Path, 
     }
     nccl_env = {"NCCL_SOCKET_IFNAME": "bond0"}
     if switches:
-        nccl_env["NCCL_IB_TC"] = str(DSCP * 4 + 2)
+        nccl_env["NCCL_IB_TC"] = str(DSCP * 4 + 2)  # the last two bits ask for ECN
         of_all["fabverify_checks"] = {"roce.qos": {"dscp": DSCP, "lossless": True}}
     of_nodes = {
         **of_all,

@@ -7,6 +7,7 @@ from pathlib import Path
 from fabverify.demo import printouts
 from fabverify.demo.fabric import Cable, SimulatedSwitch, port_name, switches_of
 from fabverify.demo.node import Nic, SimulatedNode
+from fabverify.demo.tree import write_file
 
 DSCP = 26
 
@@ -57,8 +58,7 @@ def make_roce(node: SimulatedNode, root: Path) -> None:
             files[f"{port}/gids/{slot}"] = gid.hex(":", 2)
             files[f"{port}/gid_attrs/types/{slot}"] = "RoCE v2" if slot % 2 else "IB/RoCE v1"
     for path, text in files.items():
-        (root / path).parent.mkdir(parents=True, exist_ok=True)
-        (root / path).write_text(f"{text}\n")
+        write_file(root / path, f"{text}\n")
     (root / "usr/bin/mlnx_qos").chmod(0o755)
 
 
@@ -86,7 +86,9 @@ def _eos(switch: SimulatedSwitch) -> Mapping[str, str]:
         }
         for name, cable in cables.items()
     }
-    lldp = {name: {"lldpNeighborInfo": [_neighbour(c)] * c.up} for name, c in cables.items()}
+    lldp = {
+        name: {"lldpNeighborInfo": [_neighbour(c)] if c.up else []} for name, c in cables.items()
+    }
     fec = {name: {"errCorrEncodingStatus": "reedSolomon544"} for name in cables}
     pauses = {name: {"rxFrames": 0, "txFrames": 0} for name in cables}
     return {

@@ -63,8 +63,9 @@ def laid_cables(nodes: Sequence[SimulatedNode]) -> list[Cable]:
 
     def laid(cable: Cable) -> Cable:
         host, rail = cable.lower
-        if cable.node and (cable.node.nics[rail].swapped or cable.node.nics[rail ^ 1].swapped):
-            return replace(cable, upper=planned[host, rail ^ 1].upper)
+        other = rail ^ 1  # the pairs are 0 and 1, 2 and 3, and so on
+        if cable.node and (cable.node.nics[rail].swapped or cable.node.nics[other].swapped):
+            return replace(cable, upper=planned[host, other].upper)
         return cable
 
     return list(map(laid, planned.values()))

@@ -14,9 +14,10 @@ _DEFAULT_NIC = "mlx5_4"
 @dataclass(frozen=True, slots=True)
 class Kind:
     description: str
-    changes: Mapping[str, Any]
+    changes: Mapping[str, Any]  # to the fields of SimulatedNode, or with `on_nic` to those of Nic
     on_nic: bool = False
-    on_leaf: bool = False
+    on_leaf: bool = False  # it affects every node of the host's leaf group
+    needs_roce: bool = False
 
 
 KINDS = {
@@ -43,8 +44,12 @@ KINDS = {
     "dirty-fibre": Kind("a NIC has bit errors", {"bit_error_rate": "3E-8"}, on_nic=True),
     "flapping": Kind("a NIC's link drops under load", {"flaps": True}, on_nic=True),
     "swapped-cables": Kind("two NICs have each other's cables", {"swapped": True}, on_nic=True),
-    "pfc-off": Kind("PFC is off on a NIC's switch port", {"switch_pfc": False}, on_nic=True),
-    "switch-mtu": Kind("a NIC's switch port has MTU 1500", {"switch_mtu": 1500}, on_nic=True),
+    "pfc-off": Kind(
+        "PFC is off on a NIC's switch port", {"switch_pfc": False}, on_nic=True, needs_roce=True
+    ),
+    "switch-mtu": Kind(
+        "a NIC's switch port has MTU 1500", {"switch_mtu": 1500}, on_nic=True, needs_roce=True
+    ),
     "old-firmware": Kind("a NIC has older firmware", {"firmware": "28.36.1010"}, on_nic=True),
     "old-kernel": Kind("the node missed a kernel update", {"kernel": "5.15.0-91-generic"}),
     "nccl-typo": Kind("nccl.conf has a misspelt name", {"nccl_conf": "NCCL_IB_TIMOUT=22\n"}),
@@ -54,6 +59,11 @@ KINDS = {
 
 # Each default fault, and the number of its node.
 _DEFAULTS = (("memlock", 2), ("port-down", 3), ("socket-fallback", 5), ("slow-node", 7))
+_ROCE_DEFAULTS = (
+    ("pfc-off", 2, "mlx5_4"),
+    ("switch-mtu", 3, "mlx5_1"),
+    ("swapped-cables", 7, "mlx5_6"),
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,6 +81,11 @@ def default_faults(hosts: list[str]) -> list[Fault]:
     """A small cluster gets only those that it has room for."""
     fitting = [(kind, number) for kind, number in _DEFAULTS if number <= len(hosts)]
     return [parse_fault(f"{kind}:{hosts[number - 1]}", hosts) for kind, number in fitting]
+
+
+def default_roce_faults(hosts: list[str]) -> list[Fault]:
+    """Each is on another NIC, so the last node of a small cluster can take several."""
+    return [Fault(kind, hosts[min(n, len(hosts)) - 1], nic) for kind, n, nic in _ROCE_DEFAULTS]
 
 
 def parse_fault(text: str, hosts: list[str]) -> Fault:

@@ -6,6 +6,7 @@ from pathlib import Path
 from fabverify.demo.node import Nic, SimulatedNode
 from fabverify.demo.stand_ins.physics import nic_rate
 
+# Each NIC's `state` is a file in its node's tree. A client's last argument is the server's name.
 _START = r"""[ "$1" != --help ] || { echo '--report_gbits --use_cuda=<cuda device id>'; exit; }
 for word; do [ "$last" != -d ] || nic=$word; before=$last last=$word; done
 read -r own <@ROOT@"/var/perftest $nic"

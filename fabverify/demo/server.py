@@ -29,6 +29,7 @@ class Server:
         on_login: Callable[[str], None] = lambda _: None,
         switches: Mapping[str, Replies] | None = None,
     ) -> None:
+        """`logins` has each node's environment. `on_login` is called for nodes, not switches."""
         self._on_login = lambda name: on_login(name) if name in logins else None
         self._host_key = host_key
         self._client_key = client_key

@@ -26,6 +26,7 @@ _NCCL = "libnccl.so.2.27.7"
 
 
 def link_utilities(folder: Path) -> None:
+    """Fills a folder for a node's PATH. GNU's tools may go by a name such as gtimeout."""
     folder.mkdir(parents=True)
     for name in (*_UTILITIES, *_OPTIONAL_UTILITIES):
         if path := shutil.which(name) or shutil.which(f"g{name}"):
@@ -35,6 +36,7 @@ def link_utilities(folder: Path) -> None:
 
 
 def text_files(node: SimulatedNode) -> Iterator[tuple[str, str]]:
+    """Each path within the tree, and its text."""
     for path, text in (*_system_files(node), *_processes(node), *_rdma_files(node)):
         yield path, f"{text}\n"
     for path, text in _printouts(node):
@@ -43,14 +45,14 @@ def text_files(node: SimulatedNode) -> Iterator[tuple[str, str]]:
 
 def write_tree(node: SimulatedNode, root: Path) -> None:
     for path, text in text_files(node):
-        _write(root / path, text)
+        write_file(root / path, text)
     for path, command in _programs(node, root):
-        _write(root / path, f"#!/bin/sh\n{command}\n").chmod(0o755)
+        write_file(root / path, f"#!/bin/sh\n{command}\n").chmod(0o755)
     bus = root / "sys/bus/pci/devices"
     bus.mkdir(parents=True)
     for device in pci_devices(node):
         for name, content in device.files.items():
-            _write(
+            write_file(
                 root / device.folder / name,
                 content if isinstance(content, bytes) else f"{content}\n",
             )
@@ -62,7 +64,8 @@ def write_tree(node: SimulatedNode, root: Path) -> None:
     node.save(root)
 
 
-def _write(path: Path, content: str | bytes) -> Path:
+def write_file(path: Path, content: str | bytes) -> Path:
+    """Makes the folders that lead to it."""
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(content.encode() if isinstance(content, str) else content)
     return path

@@ -35,6 +35,7 @@ def main(root: Path, arguments: list[str]) -> int:
         rank = subprocess.run(command, env=env, stdout=subprocess.PIPE, check=False)
         if rank.returncode:
             return rank.returncode
+        # In place of running, the stand-in binary has printed its arguments and its environment.
         *_, words, variables = rank.stdout.decode().split("\0\0")
         settings = (variable.partition("=") for variable in variables.split("\0"))
         members.append(member_from(words.split("\0"), {name: value for name, _, value in settings}))
