@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import PurePosixPath
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, model_validator
 
@@ -40,7 +40,9 @@ class Module(Schema):
         raise NotImplementedError
 
 
-def _shaped(pattern: str, what: str) -> Callable[[str], str]:
+def _matching(pattern: str, what: str) -> Callable[[str], str]:
+    """A validator that refuses other text as not being `what`."""
+
     def checked(text: str) -> str:
         if not re.fullmatch(pattern, text, re.ASCII):
             raise ValueError(f"{text!r} is not {what}")
@@ -56,10 +58,10 @@ def _absolute(path: str) -> str:
 
 
 def _mode(value: object) -> int:
-    return int(_shaped(r"0?[0-7]{3}", "a mode such as 0644")(as_text(value)), 8)
+    return int(_matching(r"0?[0-7]{3}", "a mode such as 0644")(as_text(value)), 8)
 
 
-def _fitting(text: str) -> str:
+def _within_size_limit(text: str) -> str:
     """A script travels as one argument of sh, which Linux limits to 128 KiB."""
     if len(shlex.quote(as_text(text)).encode()) > MAX_TEXT_BYTES:
         raise ValueError(f"the text is larger than {format_size(MAX_TEXT_BYTES)}")
@@ -68,17 +70,13 @@ def _fitting(text: str) -> str:
 
 def _packages(names: tuple[str, ...]) -> tuple[str, ...]:
     # To apt-get, a name that ends in - asks for a removal.
-    return tuple(map(_shaped(r"\w[\w.+:-]*(?<!-)", "a package's name"), names))
-
-
-def _named(key: str, data: Any) -> Any:
-    return data if isinstance(data, dict) else {key: data}
+    return tuple(map(_matching(r"\w[\w.+:-]*(?<!-)", "a package's name"), names))
 
 
 NodePath = Annotated[Text, AfterValidator(_absolute)]
-Script = Annotated[Text, AfterValidator(_fitting)]
+Script = Annotated[Text, AfterValidator(_within_size_limit)]
 PackageNames = Annotated[Names, AfterValidator(_packages)]
-UnitName = Annotated[Text, AfterValidator(_shaped(r"\w[\w:.@\\-]*", "a unit's name"))]
+UnitName = Annotated[Text, AfterValidator(_matching(r"\w[\w:.@\\-]*", "a unit's name"))]
 
 
 class Template(Module):
@@ -87,17 +85,14 @@ class Template(Module):
     mode: Annotated[int, BeforeValidator(_mode)] | None = None
 
     def operations(self, context: Context) -> Iterator[Operation]:
-        yield FileText(self.dest, _fitting(context.render_template(self.src)), self.mode)
+        yield FileText(self.dest, _within_size_limit(context.render_template(self.src)), self.mode)
 
 
 class KernelModule(Module):
-    name: Annotated[Text, AfterValidator(_shaped(r"\w[\w-]*", "a module's name"))]
-    persistent: bool = True
+    shorthand = "name"
 
-    @model_validator(mode="before")
-    @classmethod
-    def _from_name(cls, data: Any) -> Any:
-        return _named("name", data)
+    name: Annotated[Text, AfterValidator(_matching(r"\w[\w-]*", "a module's name"))]
+    persistent: bool = True
 
     def operations(self, context: Context) -> Iterator[Operation]:
         # First, so that a module that will not load is not listed for the next boot.
@@ -108,8 +103,8 @@ class KernelModule(Module):
 
 
 class Sysctl(Module):
-    name: Annotated[Text, AfterValidator(_shaped(r"\w[\w-]*([./][\w-]+)+", "a parameter's name"))]
-    value: Annotated[Text, AfterValidator(_shaped(r"[^\r\n]+", "one line"))]
+    name: Annotated[Text, AfterValidator(_matching(r"\w[\w-]*([./][\w-]+)+", "a parameter's name"))]
+    value: Annotated[Text, AfterValidator(_matching(r"[^\r\n]+", "one line"))]
     persistent: bool = True
 
     def operations(self, context: Context) -> Iterator[Operation]:
@@ -141,15 +136,12 @@ class ServiceModule(Module):
 
 
 class Package(Module):
+    shorthand = "name"
+
     name: PackageNames = ()
     apt: PackageNames = ()
     dnf: PackageNames = ()
     state: Literal["present"] = "present"
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_names(cls, data: Any) -> Any:
-        return _named("name", data)
 
     def operations(self, context: Context) -> Iterator[Operation]:
         if not (self.name or self.apt or self.dnf):
@@ -158,15 +150,12 @@ class Package(Module):
 
 
 class Shell(Module):
+    shorthand = "cmd"
+
     cmd: Script
     creates: NodePath | None = None
     unless: Script | None = None
     timeout: Seconds = 300
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_text(cls, data: Any) -> Any:
-        return _named("cmd", data)
 
     def operations(self, context: Context) -> Iterator[Operation]:
         if stray := path_outside(context.root, f"{self.cmd}\n{self.unless or ''}"):

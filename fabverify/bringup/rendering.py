@@ -6,11 +6,10 @@ from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
-from jinja2 import StrictUndefined, Template, TemplateSyntaxError, meta
-from jinja2.sandbox import ImmutableSandboxedEnvironment
+from jinja2 import Template, TemplateSyntaxError, meta
 
 from fabverify.documents.files import is_present, read_text
-from fabverify.documents.filters import FILTERS, TESTS
+from fabverify.documents.filters import new_sandbox
 from fabverify.documents.variables import UndefinedVariableError, Variables
 from fabverify.model.errors import InputError, Origin
 from fabverify.model.resources import TEMPLATES
@@ -32,11 +31,8 @@ def _kibibytes(size: object) -> int:
     return parse_size(str(size)) // KIB
 
 
-_SANDBOX = ImmutableSandboxedEnvironment(
-    undefined=StrictUndefined, keep_trailing_newline=True, trim_blocks=True
-)
-_SANDBOX.filters.update(FILTERS, one_line=_one_line, kibibytes=_kibibytes)
-_SANDBOX.tests.update(TESTS)
+_SANDBOX = new_sandbox(trim_blocks=True)
+_SANDBOX.filters.update(one_line=_one_line, kibibytes=_kibibytes)
 
 
 def render_template(playbook: Path, variables: Variables, name: str) -> str:

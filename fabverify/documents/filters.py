@@ -1,9 +1,12 @@
-"""The Ansible filters and tests that inventories and conditions commonly use."""
+"""Jinja2's sandbox, with the Ansible filters and tests that inventories commonly use."""
 
 import os
 import re
 import shlex
 from collections.abc import Callable, Mapping
+
+from jinja2 import StrictUndefined
+from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from fabverify.model.versions import VersionRange
 
@@ -52,7 +55,7 @@ def lookup(plugin: str, *terms: str, default: object = "", **_: object) -> objec
     return os.environ.get(terms[0], default)
 
 
-FILTERS: Mapping[str, Callable[..., object]] = {
+_FILTERS: Mapping[str, Callable[..., object]] = {
     "bool": to_bool,
     "combine": combine,
     "quote": quote,
@@ -60,4 +63,15 @@ FILTERS: Mapping[str, Callable[..., object]] = {
     "split": split,
     "ternary": ternary,
 }
-TESTS: Mapping[str, Callable[..., bool]] = {"match": match, "search": search, "version": version}
+_TESTS: Mapping[str, Callable[..., bool]] = {"match": match, "search": search, "version": version}
+
+
+def new_sandbox(*, trim_blocks: bool = False) -> ImmutableSandboxedEnvironment:
+    """An undefined variable is an error in it, and not empty text."""
+    sandbox = ImmutableSandboxedEnvironment(
+        undefined=StrictUndefined, keep_trailing_newline=True, trim_blocks=trim_blocks
+    )
+    sandbox.filters.update(_FILTERS)
+    sandbox.tests.update(_TESTS)
+    sandbox.globals["lookup"] = lookup
+    return sandbox

@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, ClassVar, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -40,9 +40,14 @@ class Schema(BaseModel):
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False, arbitrary_types_allowed=True)
 
+    # The field for which a bare value stands, as `shell: ls` does for `shell: {cmd: ls}`.
+    shorthand: ClassVar[str | None] = None
+
     @model_validator(mode="before")
     @classmethod
     def _known_keys(cls, data: Any) -> Any:
+        if cls.shorthand and not isinstance(data, dict):
+            data = {cls.shorthand: data}
         if not isinstance(data, dict):
             raise ValueError("expected a mapping")
         known = [field.alias or name for name, field in cls.model_fields.items()]
@@ -58,6 +63,7 @@ AnySchema = TypeVar("AnySchema", bound=Schema)
 def validate(
     schema: type[AnySchema], data: object, locate: Callable[[KeyPath], Origin]
 ) -> AnySchema:
+    """Raises InputError for the first fault, at the line that `locate` finds for its keys."""
     try:
         return schema.model_validate(data)
     except ValidationError as error:
@@ -108,7 +114,8 @@ def _not_boolean(value: object) -> object:
     return value
 
 
-def _names(value: object) -> object:
+def as_names(value: object) -> object:
+    """A list, from one or from text such as `a, b`."""
     if isinstance(value, list):
         return value
     # In an INI file or after -e, [a, b] arrives as text.
@@ -154,7 +161,7 @@ Positive = Annotated[float, BeforeValidator(_not_boolean), Field(gt=0)]
 Ratio = Annotated[float, BeforeValidator(parse_ratio)]
 Seconds = Annotated[Positive, Field(le=86_400)]
 Size = Annotated[int, BeforeValidator(lambda value: parse_size(as_text(value))), Field(gt=0)]
-Names = Annotated[tuple[Text, ...], BeforeValidator(_names)]  # a list, or "a, b"
+Names = Annotated[tuple[Text, ...], BeforeValidator(as_names)]  # a list, or "a, b"
 Words = Annotated[tuple[Text, ...], BeforeValidator(_words)]  # a list, or a command line
 Lines = Annotated[str, BeforeValidator(_lines)]  # a list, or one text
 Environment = Annotated[Mapping[str, Text], AfterValidator(_environment)]
@@ -164,13 +171,10 @@ Lowercase = BeforeValidator(lambda value: as_text(value).lower())
 class Band(Schema):
     """A range of bus bandwidth in GB/s. A bare number is its low end."""
 
+    shorthand = "low"
+
     low: Positive
     high: Positive | None = None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_number(cls, data: Any) -> Any:
-        return data if isinstance(data, dict) else {"low": data}
 
     @model_validator(mode="after")
     def _in_order(self) -> "Band":

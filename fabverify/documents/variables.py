@@ -17,19 +17,14 @@ from jinja2 import (
     UndefinedError,
     meta,
 )
-from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from fabverify.documents.files import MAX_FILE_BYTES
-from fabverify.documents.filters import FILTERS, TESTS, lookup
+from fabverify.documents.filters import new_sandbox
 from fabverify.documents.values import MAX_VALUES, Table, Unsafe, Vaulted
 from fabverify.model.errors import InputError, Origin
 from fabverify.model.units import format_size
 
-_SANDBOX = ImmutableSandboxedEnvironment(undefined=StrictUndefined, keep_trailing_newline=True)
-_SANDBOX.filters.update(FILTERS)
-_SANDBOX.tests.update(TESTS)
-_SANDBOX.globals["lookup"] = lookup
-
+_SANDBOX = new_sandbox()
 _TEMPLATE = re.compile(r"\{[{%]")
 # A value that is one expression keeps its type: "{{ nics }}" stays a list.
 _ONE_EXPRESSION = re.compile(r"\{\{-?((?:(?!\{\{|\}\}).)*?)-?\}\}\n?", re.DOTALL)
@@ -130,7 +125,7 @@ class Variables(Mapping[str, object]):
         except InputError:
             raise
         except UndefinedError as error:
-            raise UndefinedVariableError(origin, self._with_hint(str(error))) from None
+            raise UndefinedVariableError(origin, self._with_vault_hint(str(error))) from None
         except TemplateAssertionError as error:
             cause = f"{error.message} Give the value with -e instead"
             raise InputError(origin, cause) from None
@@ -139,11 +134,12 @@ class Variables(Mapping[str, object]):
         except Exception as error:  # an expression can raise whatever Python can
             raise InputError(origin, f"the template failed: {error}") from None
 
-    def _with_hint(self, cause: str) -> str:
+    def _with_vault_hint(self, cause: str) -> str:
         hint = f"; if it is in the encrypted {' or '.join(self.unread)}, pass it with -e"
         return cause + hint if self.unread and hint not in cause else cause
 
     def _lookup(self, name: str) -> object:
+        """A variable that needs an undefined one is undefined too, so that `default` applies."""
         try:
             return self[name]
         except UndefinedVariableError as error:

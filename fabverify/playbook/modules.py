@@ -1,7 +1,7 @@
 """The arguments that each module takes. docs/playbooks.md describes them."""
 
 import re
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -15,19 +15,15 @@ from fabverify.documents.schema import (
     Seconds,
     Size,
     Text,
+    as_names,
     as_text,
     parse_regex,
 )
 from fabverify.model.benchmarks import Algorithm, Collective, Scope
 from fabverify.model.units import GIB, MIB
 
-
-def _listed(value: object) -> object:
-    return value if isinstance(value, list) else as_text(value).replace(",", " ").split()
-
-
 _Collectives = Annotated[
-    tuple[Annotated[Collective, Lowercase], ...], BeforeValidator(_listed), Field(min_length=1)
+    tuple[Annotated[Collective, Lowercase], ...], BeforeValidator(as_names), Field(min_length=1)
 ]
 
 
@@ -64,7 +60,7 @@ class Nccl(Benchmark):
 
     @property
     def collective(self) -> Collective:
-        """Planning leaves each benchmark only one."""
+        """The planner makes a benchmark of each collective, so by then there is only one."""
         return self.collectives[0]
 
     @property
@@ -91,6 +87,8 @@ def _pattern(value: object) -> re.Pattern[str]:
 class Command(Schema):
     """A site's own check. Text alone is the command."""
 
+    shorthand = "cmd"
+
     cmd: Text
     id: Annotated[str, Field(pattern=r"^site\.[A-Za-z0-9_-]+$")] | None = None
     rc: Annotated[int, Field(ge=0, le=255)] = 0
@@ -101,11 +99,6 @@ class Command(Schema):
     remedy: Text | None = None
     as_job: bool = False
     timeout: Seconds = 60
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_text(cls, data: Any) -> Any:
-        return data if isinstance(data, dict) else {"cmd": data}
 
     @model_validator(mode="after")
     def _in_order(self) -> "Command":
