@@ -8,6 +8,7 @@ from fabverify.model.errors import InputError, Origin
 from fabverify.model.target import SshOption
 
 _LINE = re.compile(r"([^\s=]+)(?:\s*=\s*|\s+)(\S.*)", re.DOTALL)
+# A word with any quoted parts, or else, in the group, a quote that is never closed.
 _WORD = re.compile(r"""(?:"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|\\.?|[^\s"'\\])+|(["'])""")
 _QUOTED = re.compile(r"""(["'])((?:\\.|(?!\1)[^\\])*)\1|\\(["'\\ ])""")
 
@@ -70,7 +71,10 @@ def _words(text: str, origin: Origin) -> tuple[str, ...]:
             break
         if match[1]:
             raise InputError(origin, "a quote is not closed")
-        words.append(
-            _QUOTED.sub(lambda part: part[3] or re.sub(r"""\\(["'\\])""", r"\1", part[2]), match[0])
-        )
+        words.append(_QUOTED.sub(_unquoted, match[0]))
     return tuple(words)
+
+
+def _unquoted(part: re.Match[str]) -> str:
+    _, between_quotes, escaped_character = part.groups()
+    return escaped_character or re.sub(r"""\\(["'\\])""", r"\1", between_quotes)

@@ -23,7 +23,8 @@ class Table(dict[str, object]):
         self.conflicts: dict[str, str] = {}
 
     def refuse_conflicts(self) -> None:
-        for key, cause in self.conflicts.items():
+        if self.conflicts:
+            key, cause = next(iter(self.conflicts.items()))
             raise InputError(self.origins[key], cause)
 
 

@@ -18,7 +18,7 @@ _VARIABLES = {
 
 
 def unread_login_settings(is_set: Callable[[str], bool]) -> Iterator[str]:
-    """A notice for each that Ansible would use, since no variable outranks it."""
+    """A notice for each login setting there whose variable is not set, as Ansible would use it."""
     name = os.environ.get("ANSIBLE_CONFIG", "ansible.cfg")
     for (_, key), variable in _settings_in(Path(name).absolute()).items():
         if not is_set(variable):

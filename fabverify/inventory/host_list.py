@@ -1,6 +1,7 @@
 """Hosts given in place of a file: gpu[1-4], `a,b,c`, or `a,` for one."""
 
 import os
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from difflib import get_close_matches
 from pathlib import Path
@@ -22,12 +23,16 @@ def add_host_list(inventory: Inventory, text: str) -> None:
         raise InputError(origin, f"no such file or directory{_hint(text, is_like_a_file)}")
     for entry in entries:
         inventory.add_hosts(entry, origin, "ungrouped", {})
-    # `prod,staging` and `hosts,` more likely mean the files of those names.
-    for ending in (".yml", ".yaml", ".ini") if len(entries) == 1 else ():
-        if os.path.lexists(file := entries[0] + ending):
+    _refuse_namesakes(entries, inventory.hosts, origin)
+
+
+def _refuse_namesakes(entries: Sequence[str], hosts: Iterable[str], origin: Origin) -> None:
+    """`prod,staging` and `hosts,` more likely mean the files of those names."""
+    for ending in (".yml", ".yaml", ".ini"):
+        if len(entries) == 1 and os.path.lexists(file := entries[0] + ending):
             cause = f"this may be a host, or a slip for {file}"
             raise InputError(origin, f"{cause}; give that file, or run from another directory")
-    for host in filter(_is_inventory_here, inventory.hosts):
+    if host := next(filter(_is_inventory_here, hosts), None):
         cause = f"{host} is a file or directory here, so this may not be a list of hosts"
         raise InputError(origin, f"{cause}; give one inventory, or run from another directory")
 

@@ -25,7 +25,9 @@ class IniReader:
 
     def __init__(self, inventory: Inventory) -> None:
         self._inventory = inventory
-        # A group that no section declares may be a slip, by which hosts would lose variables.
+        # Groups that no section has declared yet: those that have only a [group:vars], and those
+        # that are only named as a child, with each parent. One that stays so is a typing slip, by
+        # which hosts would lose their variables.
         self._only_variables: dict[str, Origin] = {}
         self._awaited: defaultdict[str, list[tuple[str, Origin]]] = defaultdict(list)
 
@@ -115,7 +117,7 @@ def _literal(text: str, origin: Origin) -> object:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # of odd escapes and the like
             tree = ast.parse(source, mode="eval")
-        written = source.encode()
+        written = source.encode()  # the tree's offsets count bytes
         for node in ast.walk(tree):
             if isinstance(node, ast.Constant):
                 if not isinstance(node.value, str | int | float | None):

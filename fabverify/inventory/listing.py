@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from fabverify.documents.values import Vaulted, Written
 from fabverify.documents.variables import Variables
-from fabverify.inventory.nodes import CONNECTION_VARIABLES
+from fabverify.inventory.connection import CONNECTION_VARIABLES
 from fabverify.inventory.settings import PREFIX
 from fabverify.inventory.store import Inventory
 from fabverify.model.errors import InputError
@@ -13,6 +13,7 @@ from fabverify.model.secrets import MASK, Redactor, is_secret_name
 
 
 def is_used(name: str) -> bool:
+    """Whether fabverify reads this variable. The rest are the site's own, or Ansible's."""
     return name.startswith(PREFIX) or name in CONNECTION_VARIABLES
 
 

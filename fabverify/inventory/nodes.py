@@ -1,78 +1,16 @@
-"""Turns a host's variables into a node: how to reach it, and its settings."""
+"""Which hosts are GPU nodes, and each one's connection and settings as a record."""
 
-import shlex
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import cache, lru_cache
-from typing import Annotated, Literal
+from functools import cache
 
-from pydantic import BeforeValidator, Field
-
-from fabverify.documents.schema import Count, Schema, Seconds, Text, as_text, validate
-from fabverify.documents.ssh_options import parse_arguments
 from fabverify.documents.variables import Variables
-from fabverify.inventory.ansible_cfg import unread_login_settings
+from fabverify.inventory.connection import read_connection
 from fabverify.inventory.patterns import select
-from fabverify.inventory.ranges import is_host_name
-from fabverify.inventory.settings import PREFIX, HostName, Settings, read_settings
+from fabverify.inventory.settings import PREFIX, Settings, read_settings
 from fabverify.inventory.store import HostVars, Inventory
 from fabverify.model.errors import InputError, Origin
-from fabverify.model.target import Become, SshOption, Target
-
-# Where several spellings are set, the last one here wins, as in Ansible.
-_SPELLINGS = {
-    "ansible_connection": ("ansible_connection",),
-    "ansible_host": ("ansible_host", "ansible_ssh_host"),
-    "ansible_port": ("ansible_port", "ansible_ssh_port"),
-    "ansible_user": ("ansible_user", "ansible_ssh_user"),
-    "ansible_private_key_file": ("ansible_private_key_file", "ansible_ssh_private_key_file"),
-    "ansible_password": ("ansible_password", "ansible_ssh_pass", "ansible_ssh_password"),
-    "ansible_timeout": ("ansible_timeout", "ansible_ssh_timeout"),
-    "ansible_host_key_checking": ("ansible_host_key_checking", "ansible_ssh_host_key_checking"),
-}
-_SSH_ARGUMENTS = ("ansible_ssh_args", "ansible_ssh_common_args", "ansible_ssh_extra_args")
-CONNECTION_VARIABLES = frozenset(_SSH_ARGUMENTS).union(*_SPELLINGS.values())
-_BECOME_SPELLINGS = {
-    "ansible_become_method": ("ansible_become_method",),
-    "ansible_become_user": ("ansible_become_user",),
-    "ansible_become_password": (
-        "ansible_sudo_pass",
-        "ansible_become_password",
-        "ansible_become_pass",
-    ),
-}
-_YES = ("true", "yes", "on", "1", "y", "t")
-_NOT_APPLIED = (
-    "ansible_ssh_executable",
-    "ansible_ssh_pkcs11_provider",
-    "ansible_private_key",
-    "ansible_ssh_private_key",
-    "ansible_private_key_passphrase",
-    "ansible_ssh_private_key_passphrase",
-    "ansible_paramiko_proxy_command",
-)
-# Before a password's name: the one typed at -k or -K, which stands in for one in a vault.
-TYPED = "typed_"
-
-
-def _plugin(value: object) -> str:
-    name = as_text(value).removeprefix("ansible.builtin.")
-    return "ssh" if name in ("smart", "paramiko", "paramiko_ssh") else name
-
-
-class _Connection(Schema):
-    ansible_connection: Annotated[Literal["ssh", "local"], BeforeValidator(_plugin)] = "ssh"
-    ansible_host: HostName | None = None
-    ansible_port: Annotated[Count, Field(le=65_535)] | None = None
-    ansible_user: Text | None = None
-    ansible_private_key_file: Text | None = None
-    ansible_password: Text | None = None
-    ansible_timeout: Seconds = 10
-    ansible_host_key_checking: bool = True
-    ansible_become: bool = False
-    ansible_become_method: Annotated[Literal["sudo"], BeforeValidator(_plugin)] = "sudo"
-    ansible_become_user: Literal["root"] = "root"
-    ansible_become_password: Text | None = None
+from fabverify.model.target import Become, Target
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,34 +27,7 @@ def read_node(name: str, variables: Variables, *, may_become: bool = False) -> N
         if meant := _misspelt_setting(variable):
             raise InputError(written_as.origin, f"{variable!r} must be written {meant}")
     settings = read_settings(variables)
-    spellings: dict[str, tuple[str, ...]] = {**_SPELLINGS, "ansible_become": ("ansible_become",)}
-    # Otherwise these are for Ansible's own runs, and may hold what fabverify cannot use or decrypt.
-    if may_become or str(variables.get("ansible_become")).lower() in _YES:
-        spellings |= _BECOME_SPELLINGS
-    written = {key: n for key, names in spellings.items() for n in names if n in variables}
-    connection = validate(
-        _Connection,
-        {key: _value(variables, key, spelling) for key, spelling in written.items()},
-        lambda path: variables.layer[written[str(path[0])]].origin,
-    )
-    user, _, address = name.rpartition("@")  # a list of hosts may have ops@gpu1
-    if not connection.ansible_host and not is_host_name(address):
-        raise InputError(Origin(name), f"{address!r} is not a host name")
-    is_local = connection.ansible_connection == "local"
-    options = _ssh_options(variables, checks_host_keys=connection.ansible_host_key_checking)
-    target = Target(
-        name=name,
-        address=connection.ansible_host or address,
-        local=is_local,
-        port=connection.ansible_port,
-        user=connection.ansible_user or user or None,
-        key_file=connection.ansible_private_key_file,
-        password=connection.ansible_password,
-        known_hosts=settings.known_hosts,
-        timeout=connection.ansible_timeout,
-        ssh_options=() if is_local else tuple(options),
-    )
-    become = Become(connection.ansible_become, connection.ansible_become_password)
+    target, become = read_connection(name, variables, settings, may_become=may_become)
     return Node(name, target, settings, become)
 
 
@@ -138,16 +49,6 @@ def gpu_nodes(inventory: Inventory, hostvars: HostVars, hosts: Iterable[str]) ->
             yield host
 
 
-def ignored_ssh_arguments(variables: Variables) -> Iterator[str]:
-    """A notice for each of Ansible's SSH settings that has no effect here."""
-    for name in _NOT_APPLIED:
-        if name in variables:
-            yield f"{variables.layer[name].origin}: {name} is not applied"
-    yield from unread_login_settings(
-        lambda name: any(spelling in variables for spelling in _SPELLINGS.get(name, [name]))
-    )
-
-
 def unread_files(variables: Variables) -> Iterator[str]:
     """A notice for each, since a setting in it would be missed."""
     return (f"{file}: encrypted with Ansible Vault, so it is not read" for file in variables.unread)
@@ -159,36 +60,3 @@ def _misspelt_setting(name: str) -> str | None:
     meant = name.strip().lower().replace("-", "_")
     is_setting = meant.startswith(PREFIX) and meant.removeprefix(PREFIX) in Settings.model_fields
     return meant if is_setting and not name.startswith(PREFIX) else None
-
-
-def _value(variables: Variables, key: str, spelling: str) -> object:
-    try:
-        return variables[spelling]
-    except InputError:
-        if TYPED + key in variables:
-            return variables[TYPED + key]
-        raise
-
-
-def _ssh_options(variables: Variables, *, checks_host_keys: bool) -> Iterator[SshOption]:
-    if not checks_host_keys:
-        yield SshOption("StrictHostKeyChecking", ("no",))
-    for name in _SSH_ARGUMENTS:
-        if value := variables.get(name):
-            origin = variables.layer[name].origin
-            if not isinstance(value, str):
-                raise InputError(origin, f"{name}: expected ssh's arguments, as one line of text")
-            yield from _parsed_arguments(name, value, origin)
-
-
-@lru_cache(maxsize=256)
-def _parsed_arguments(name: str, text: str, origin: Origin) -> Sequence[SshOption]:
-    try:
-        options, operands = parse_arguments(shlex.split(as_text(text)), origin)
-    except ValueError as error:
-        raise InputError(origin, f"{name}: {str(error).lower()}") from None
-    except InputError as error:
-        raise InputError(origin, f"{name}: {error.cause}") from None
-    if operands:
-        raise InputError(origin, f"{name}: a word belongs to no option; quote a value with spaces")
-    return options

@@ -98,6 +98,7 @@ def _bracketed(inventory: Inventory, term: str) -> list[str]:
 
 
 def _by_position(inventory: Inventory, term: str) -> list[str] | None:
+    """None unless `term` is a group or a glob with positions after it."""
     match = _POSITIONS.fullmatch(term)
     if not match or not (match[1] in inventory.groups or _is_glob(match[1])):
         return None
@@ -106,5 +107,5 @@ def _by_position(inventory: Inventory, term: str) -> list[str] | None:
         raise ValueError(f"{excerpt(term)} gives positions more than once")
     hosts = _hosts_of(inventory, group)
     if only:
-        return hosts[int(only) :][:1]
+        return hosts[int(only) :][:1]  # a slice, since a position past the end is no error
     return hosts[int(first or 0) : int(last) + 1 if last else None]

@@ -8,9 +8,10 @@ from fabverify.documents.files import is_present, read_text
 from fabverify.documents.json_reader import parse_json
 from fabverify.documents.values import Table
 from fabverify.documents.yaml_reader import is_encrypted, parse_yaml
-from fabverify.inventory.dynamic import add_listing, add_program, is_program
+from fabverify.inventory.dynamic import add_program, is_program
 from fabverify.inventory.host_list import add_host_list
 from fabverify.inventory.ini_format import IniReader
+from fabverify.inventory.json_format import add_listing
 from fabverify.inventory.store import Inventory
 from fabverify.inventory.vars_files import add_vars_files, files_under
 from fabverify.inventory.yaml_format import add_yaml
@@ -49,7 +50,8 @@ def read_source(path: Path) -> Inventory:
 def _add_path(inventory: Inventory, path: Path) -> None:
     files = list(_sources_in(path)) if path.is_dir() else [path]
     if any(map(is_program, files)):
-        # A directory that is no inventory must show it before any of its programs is run.
+        # A trial with the other files, so that a folder given by mistake is refused before any
+        # program in it is run.
         _read_files(Inventory(path), [file for file in files if not is_program(file)])
     _read_files(inventory, files).refuse_undeclared_groups()
     add_vars_files(inventory, path if path.is_dir() else path.parent)
@@ -60,6 +62,7 @@ def _sources_in(folder: Path) -> Iterator[Path]:
 
 
 def _read_files(inventory: Inventory, files: Sequence[Path]) -> IniReader:
+    """Returns the reader of the INI files, which may still be waiting for groups."""
     ini = IniReader(inventory)
     for file in files:
         if is_program(file):

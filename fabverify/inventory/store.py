@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
+from typing import NamedTuple
 
 from fabverify.documents.values import MAX_DEPTH
 from fabverify.documents.variables import Layer, Variable, Variables
@@ -30,6 +31,13 @@ class Entry:
     stored: dict[str, Variable] = field(default_factory=dict)
     parents: list[str] = field(default_factory=list)
     encrypted: tuple[str, ...] = ()  # its files of variables that could not be read
+
+
+class _Lineage(NamedTuple):
+    """Where a group stands. Its depth is the length of its longest path up to `all`."""
+
+    depth: int
+    groups: frozenset[str]  # itself and its ancestors
 
 
 class Inventory:
@@ -97,12 +105,13 @@ class Inventory:
     @cached_property
     def members(self) -> dict[str, list[str]]:
         """Every group's hosts in Ansible's order: its own, then its children's, level by level."""
-        self._lineage  # noqa: B018 (refuses loops and excessive depth first)
-        return {name: self._hosts_under(name) for name in self.groups}
+        # The lineage has every group, and making it refuses loops before they are walked.
+        hosts = {name: self._hosts_under(name) for name in self._lineage}
+        return {name: hosts[name] for name in self.groups}
 
     def _hosts_under(self, group: str) -> list[str]:
         found, seen = [group], {group}
-        for name in found:
+        for name in found:  # which grows, so that the walk is breadth first
             unseen = [child for child in self.children(name) if child not in seen]
             found += unseen
             seen.update(unseen)
@@ -140,15 +149,14 @@ class Inventory:
     def _groups_of(self, host: str) -> list[Entry]:
         """From the lowest precedence to the highest: by depth, then priority, then name."""
         parents = self.hosts[host].parents or ["ungrouped"]
-        names = {name for parent in parents for name in self._lineage[parent][1]}
+        names = {name for parent in parents for name in self._lineage[parent].groups}
         return sorted(
             (self.groups[name] for name in names),
-            key=lambda group: (self._lineage[group.name][0], _priority(group), group.name),
+            key=lambda group: (self._lineage[group.name].depth, _priority(group), group.name),
         )
 
     @cached_property
-    def _lineage(self) -> dict[str, tuple[int, frozenset[str]]]:
-        """Each group's depth, and itself with its ancestors."""
+    def _lineage(self) -> dict[str, _Lineage]:
         graph = {name: group.parents or ["all"] for name, group in self.groups.items()}
         graph["all"] = []
         try:
@@ -157,14 +165,14 @@ class Inventory:
             loop = error.args[1]
             cause = f"groups contain each other: {' -> '.join(loop)}"
             raise InputError(self.groups[loop[0]].origin, cause) from None
-        lineage: dict[str, tuple[int, frozenset[str]]] = {}
+        lineage: dict[str, _Lineage] = {}
         for name in parents_first:
             above = [lineage[parent] for parent in graph[name]]
-            depth = max((depth + 1 for depth, _ in above), default=0)
+            depth = max((each.depth + 1 for each in above), default=0)
             if depth > MAX_DEPTH:
                 cause = f"groups are nested more than {MAX_DEPTH} levels deep"
                 raise InputError(self.groups[name].origin, cause)
-            lineage[name] = (depth, frozenset([name]).union(*(names for _, names in above)))
+            lineage[name] = _Lineage(depth, frozenset([name]).union(*(a.groups for a in above)))
         return lineage
 
 
@@ -194,6 +202,7 @@ class HostVars(Mapping[str, Variables]):
 def _adopt(
     entry: Entry, parent: str, siblings: dict[str, None], implied: tuple[str, ...] = ("all",)
 ) -> None:
+    """Makes `entry` a member of `parent`. An `implied` group is not kept among its parents."""
     if parent not in implied and entry.name not in siblings:
         entry.parents.append(parent)
     siblings[entry.name] = None

@@ -45,7 +45,9 @@ def _add(entries: Iterable[Entry], folder: Path) -> None:
     for entry in entries:
         # As in Ansible, only the first form that exists is read.
         forms = [entry.name + suffix for suffix in _SUFFIXES if entry.name + suffix in present]
-        for file in files_under(folder / forms[0], _holds_variables) if forms else ():
+        if not forms:
+            continue
+        for file in files_under(folder / forms[0], _holds_variables):
             text = read_text(file)
             if is_encrypted(text):
                 entry.encrypted += (str(file),)
@@ -56,4 +58,5 @@ def _add(entries: Iterable[Entry], folder: Path) -> None:
 
 def _holds_variables(path: Path) -> bool:
     is_leftover = path.name.startswith(".") or path.name.endswith("~")
-    return not is_leftover and path.suffix in (("",) if path.is_dir() else _SUFFIXES)
+    has_right_suffix = not path.suffix if path.is_dir() else path.suffix in _SUFFIXES
+    return has_right_suffix and not is_leftover

@@ -50,7 +50,10 @@ def _play(fields: Fields, origin: Origin, may_change: bool) -> Play:
     handlers = _handlers(fields) if may_change else {}
     tasks = []
     for task, place in _task_tables(fields["tasks"]):
-        (_refuse_in_apply if may_change else _refuse_in_run)(task)
+        if may_change:
+            _refuse_in_apply(task)
+        else:
+            _refuse_in_run(task)
         _refuse_unknown_handlers(task, handlers)
         tasks.append(_task(task, place, fields, may_change))
     if not may_change:
@@ -67,11 +70,14 @@ def _play(fields: Fields, origin: Origin, may_change: bool) -> Play:
 
 def _handlers(play: Fields) -> dict[str, Task]:
     handlers: dict[str, Task] = {}
-    for fields, origin in _task_tables(play["handlers"]) if _each(play.get("handlers")) else ():
+    if not _each(play.get("handlers")):
+        return handlers
+    for fields, origin in _task_tables(play["handlers"]):
         _refuse(fields, (*MODULES, "notify", "tags"), "cannot be in a handler")
-        if "name" not in fields or _name(fields, "") in handlers:
+        name = _name(fields, "")
+        if not name or name in handlers:
             raise InputError(origin, "a handler needs a name of its own, for `notify`")
-        handlers[_name(fields, "")] = _task(fields, origin, play, may_change=True)
+        handlers[name] = _task(fields, origin, play, may_change=True)
     return handlers
 
 
@@ -80,15 +86,16 @@ def _task(fields: Fields, origin: Origin, play: Fields, may_change: bool) -> Tas
     if len(modules) != 1:
         choices = (*CHANGING_MODULES, "check") if may_change else MODULES
         raise InputError(origin, f"a task needs exactly one module: {', '.join(choices)}")
-    if modules[0] in _BENCHMARKS and _become(fields, False):
+    [module] = modules
+    if module in _BENCHMARKS and _become(fields, False):
         raise InputError(fields["become"].origin, "a benchmark runs as the login user, as jobs do")
     return Task(
-        name=_name(fields, modules[0]),
-        module=modules[0],
-        arguments=fields[modules[0]],
+        name=_name(fields, module),
+        module=module,
+        arguments=fields[module],
         conditions=tuple(_each(fields.get("when"))),
         tags=_tags(play) | _tags(fields),
-        become=modules[0] not in _BENCHMARKS and _become(fields, _become(play, False)),
+        become=module not in _BENCHMARKS and _become(fields, _become(play, False)),
         loop=fields.get("loop"),
         notify=tuple(str(entry.value) for entry in _each(fields.get("notify"))),
         note=fields.get("note"),
