@@ -12,8 +12,9 @@ from fabverify.checks.command import command_check
 from fabverify.documents.schema import AnySchema, validate
 from fabverify.documents.values import origin_within
 from fabverify.documents.variables import Variable, Variables
+from fabverify.inventory.connection import ignored_ssh_arguments
 from fabverify.inventory.listing import secrets_in
-from fabverify.inventory.nodes import Node, ignored_ssh_arguments, unread_files
+from fabverify.inventory.nodes import Node, unread_files
 from fabverify.inventory.patterns import select
 from fabverify.inventory.store import HostVars
 from fabverify.model.errors import InputError, Origin, suggestion

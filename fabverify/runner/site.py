@@ -7,8 +7,9 @@ from fabverify.documents.values import Unsafe
 from fabverify.documents.variables import Layer, Variable
 from fabverify.hardware.platforms import platforms
 from fabverify.hardware.profiles import gpu_profiles
+from fabverify.inventory.connection import TYPED
 from fabverify.inventory.extra_vars import read_extra_vars
-from fabverify.inventory.nodes import TYPED, Node, gpu_nodes, read_node
+from fabverify.inventory.nodes import Node, gpu_nodes, read_node
 from fabverify.inventory.patterns import read_limit, select
 from fabverify.inventory.reader import read_inventory
 from fabverify.inventory.store import HostVars, Inventory
