@@ -32,6 +32,7 @@ def joined(files: Iterable[Named]) -> Iterator[Named]:
     # Only a process id proves that a log is this run's, and not last night's on the same hosts.
     by_process = {(r.host, r.pid): job for job in tables for r in job.parts[0].run.ranks}
     others: list[_Job] = []
+    # Logs that show their ranks go first: they tell the jobs apart, and the rest join one of those.
     for file in sorted(logs, key=lambda file: not file.run.logged_ranks):
         processes = ((host, pid) for host, log in file.run.logs.items() for pid in log.pids)
         table = next((by_process[p] for p in processes if p in by_process), None)
@@ -60,9 +61,8 @@ def _merged(runs: list[NcclRun]) -> NcclRun:
         for host, log in run.logs.items():
             logs[host] = logs[host].joined(log) if host in logs else log
     # NCCL's own warning comes before the benchmark's report of it.
-    for problem in sorted(
-        (p for run in runs for p in run.problems), key=lambda p: p.from_benchmark
-    ):
+    reported = (problem for run in runs for problem in run.problems)
+    for problem in sorted(reported, key=lambda problem: problem.from_benchmark):
         kind = problem.signature.name if problem.signature else problem.text
         first = problems.setdefault(kind, problem)
         problems[kind] = replace(

@@ -1,5 +1,6 @@
 """Judges a run that someone else started, with the checks that `run` uses for its own."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
@@ -33,6 +34,7 @@ _ROWS_MISSING = skipped("blocked", "the table is not whole")
 
 
 def judge(name: str, run: NcclRun, told: Description, band: Bounds | None) -> Iterator[Result]:
+    """nccl.run first, then nccl.transport for each host, then nccl.bandwidth."""
     hardware, hosts = _completed(told, run), run.hosts or tuple(run.logs)
     correctness = _correctness(run, told)
     suspects = hosts_to_look_at(run) if correctness.status == "fail" else ()
@@ -41,12 +43,12 @@ def judge(name: str, run: NcclRun, told: Description, band: Bounds | None) -> It
         return result_of(finding, check, STAGE, hosts, cluster_wide=True, test=name)
 
     yield of_job(correctness, "nccl.run", suspects or hosts)
-    transports, wanted = Transports(run), _wanted(hardware)
+    transports, wanted = Transports(run), _transport_wanted(hardware)
     for host in hosts:
-        finding = _excused(transports.judge(host, wanted), run, correctness)
+        finding = _unless_moot(transports.judge(host, wanted), run, correctness)
         yield result_of(finding, "nccl.transport", STAGE, (host,), test=name)
     if unseen := _unseen_hosts(run):
-        yield of_job(_excused(unseen, run, correctness), "nccl.transport", ())
+        yield of_job(_unless_moot(unseen, run, correctness), "nccl.transport", ())
     yield of_job(_performance(run, told, band, correctness), "nccl.bandwidth")
 
 
@@ -56,12 +58,13 @@ def _correctness(run: NcclRun, told: Description) -> Finding:
     if finding.status == "error" and has_failed:
         # To `run`, a launch that failed says nothing of the cluster. Here the job is the subject.
         return replace(finding, status="fail")
-    if finding.status != "fail" and (difference := _unlike(run, told)):
+    if finding.status != "fail" and (difference := _contradiction(run, told)):
         return Finding("fail", difference, "Correct the launch, or the option.")
     return finding
 
 
-def _unlike(run: NcclRun, told: Description) -> str | None:
+def _contradiction(run: NcclRun, told: Description) -> str | None:
+    """How the ranks that nccl-tests lists differ from what the options say."""
     per_host = Counter(rank.host for rank in run.ranks)
     found = f"{counted(len(run.ranks), 'rank')} ran on {counted(len(per_host), 'host')}"
     if per_host and told.nodes not in (None, len(per_host)):
@@ -82,10 +85,9 @@ def _may_be(product: str, told: GpuProfile, profiles_file: str | None) -> bool:
 
 def _completed(told: Description, run: NcclRun) -> Description:
     """Fills in what the log shows, but never the NICs: a dead one would lower the bar."""
-    models = Counter(rank.gpu for rank in run.ranks)
-    gpu = told.gpu or (profile_of(next(iter(models)), told.profiles_file) if models else None)
+    gpu = told.gpu or (profile_of(run.ranks[0].gpu, told.profiles_file) if run.ranks else None)
     nodes = told.nodes or (len(run.hosts) if run.hosts else None)
-    gpus = -(-run.rank_count // nodes) if run.rank_count and nodes else None
+    gpus = math.ceil(run.rank_count / nodes) if run.rank_count and nodes else None
     settings = {name: value for log in run.logs.values() for name, value in log.settings.items()}
     has_no_mnnvl = settings.get("NCCL_MNNVL_ENABLE") == "0"
     return replace(
@@ -99,13 +101,13 @@ def _completed(told: Description, run: NcclRun) -> Description:
     )
 
 
-def _wanted(hardware: Description) -> Wanted:
+def _transport_wanted(hardware: Description) -> Wanted:
     gpu, fabric = hardware.gpu, hardware.fabric
-    is_free = hardware.algorithm == "auto" and hardware.collective == "all_reduce"
+    may_use_nvls = hardware.algorithm == "auto" and hardware.collective == "all_reduce"
     return Wanted(
         rdma=not (fabric and fabric.name == "tcp"),
         nvlink=gpu.nvlink if gpu else None,
-        nvls=bool(gpu and gpu.nvls) and (hardware.gpus_per_node or 0) >= 8 and is_free,
+        nvls=bool(gpu and gpu.nvls) and (hardware.gpus_per_node or 0) >= 8 and may_use_nvls,
         sharp=hardware.sharp,
         nics=hardware.nics or None,
         nvlink_between_hosts=_is_joined_by_nvlink(hardware),
@@ -127,7 +129,8 @@ def _unseen_hosts(run: NcclRun) -> Finding | None:
     )
 
 
-def _excused(transport: Finding, run: NcclRun, correctness: Finding) -> Finding:
+def _unless_moot(transport: Finding, run: NcclRun, correctness: Finding) -> Finding:
+    """An unverified transport is no error if the job failed anyway, or used no network."""
     if transport.status != "error":
         return transport
     if correctness.status == "fail":
@@ -158,14 +161,14 @@ def _performance(
 
 def _bandwidth(run: NcclRun, told: Description, band: Bounds | None) -> Finding:
     hardware = _completed(told, run)
-    lack = _lack(run, told, hardware)
+    why_no_range = _why_no_range(run, told, hardware)
     has_sharp = hardware.sharp or any("sharp" in log.features for log in run.logs.values())
 
     def bounds_at(size: int) -> Bounds:
         if band:
             return band
-        if lack:
-            raise NoRangeError(lack)
+        if why_no_range:
+            raise NoRangeError(why_no_range)
         # SHARP that only the log shows allows more, but nobody has promised more.
         setup = hardware.setup()
         ceiling = expected_range(replace(setup, sharp=has_sharp), size).ceiling
@@ -176,10 +179,10 @@ def _bandwidth(run: NcclRun, told: Description, band: Bounds | None) -> Finding:
         run.rows, bounds_at, on_network=on_network, how_to_declare=_HOW_TO_DECLARE
     )
     is_low = finding.status == "fail" and (finding.value or 0) < (finding.low or 0)
-    return _in_nvlink_domain(finding, run, hardware) if is_low else finding
+    return _with_nvlink_remedy(finding, run, hardware) if is_low else finding
 
 
-def _in_nvlink_domain(low: Finding, run: NcclRun, hardware: Description) -> Finding:
+def _with_nvlink_remedy(low: Finding, run: NcclRun, hardware: Description) -> Finding:
     """Where NVLink should join the nodes, the NICs are not the first thing to check."""
     if not _is_joined_by_nvlink(hardware):
         return low
@@ -191,7 +194,7 @@ def _in_nvlink_domain(low: Finding, run: NcclRun, hardware: Description) -> Find
     return replace(low, remedy=CHECK_NVLINK_DOMAIN) if is_one_domain else low
 
 
-def _lack(run: NcclRun, told: Description, hardware: Description) -> str | None:
+def _why_no_range(run: NcclRun, told: Description, hardware: Description) -> str | None:
     if run.is_split:
         return "the job was split into groups"
     if conflict := conflict_in(replace(told, gpu=hardware.gpu, nodes=hardware.nodes)):

@@ -51,6 +51,7 @@ class Collected(ExitStack):
             self._runs.write(separator + json.dumps(run_json(judged)))
             self._results.write(separator + ",\n".join(json.dumps(result_json(r)) for r in results))
         if self._as_junit:
+            # The suite is named for the run, so each of its cases is named for its host instead.
             cases = [replace(r, test=None if r.cluster_wide else r.hosts[0]) for r in results]
             classname = f"fabverify.analyze.{judged.name.replace('.', '_')}"
             self._suites.write(junit_suite(classname, cases, self._heading))

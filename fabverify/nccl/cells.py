@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from fabverify.model.benchmarks import Placement, Row
 from fabverify.nccl.collectives import RowShape
 
-GROUP = 4  # time, algbw, busbw and the check
+GROUP = 4  # the cells of one placement: time, algbw, busbw and the check
 
 _TYPE = r"u?int(?:8|32|64)|half|float\d*|double|bfloat\d+|(?:f|fp|bf)8\w*"
 _REDOP = r"sum|prod|max|min|avg|mulsum|premulsum|none"
@@ -61,8 +61,10 @@ def split_cells(piece: str) -> tuple[str, str]:
     """The part of a row that `piece` begins with, and the other text that follows it."""
     if _FRAGMENT.fullmatch(piece):
         return piece, ""
-    end = cells.end() if (cells := _CELLS.match(piece)) else 0
-    return piece[:end], "" if _TIMESTAMP.fullmatch(piece, end) else piece[end:]
+    cells = _CELLS.match(piece)
+    end = cells.end() if cells else 0
+    rest = "" if _TIMESTAMP.fullmatch(piece, end) else piece[end:]
+    return piece[:end], rest
 
 
 def parse_row(line: str, layout: Layout, *, may_be_shifted: bool) -> Parsed:

@@ -61,7 +61,8 @@ class HostLog:
         carrier = carrier_of(network)
         if carrier != "libfabric" or not (self.provider or self.nics_with_gdr):
             return carrier
-        return "tcp" if (self.provider or "").partition(";")[0] in _TCP_PROVIDERS else "rdma"
+        core_provider = (self.provider or "").partition(";")[0]  # as in tcp;ofi_rxm
+        return "tcp" if core_provider in _TCP_PROVIDERS else "rdma"
 
     def joined(self, other: "HostLog") -> "HostLog":
         """With the log of further processes on the same host."""

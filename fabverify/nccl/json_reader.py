@@ -24,10 +24,6 @@ _MAX_GPUS_EACH = 64
 _UNFINISHED = NcclRun(is_benchmark=True, jobs=1)
 
 
-def read_json_run(text: str) -> NcclRun:
-    return _read_at(text, 0)[0]
-
-
 def read_json_and_text(text: str) -> Iterator[NcclRun]:
     """The runs in any number of JSON documents, and in the text around them."""
     position = 0
@@ -65,7 +61,7 @@ def _run(document: Any) -> NcclRun:
     problems = Problems()
     for error in filter(None, document.get("errors", ())):
         problems.add_warning(error, None)  # NCCL's last one, which may have been harmless
-    # Misspelt up to 2.17.8.
+    # nccl-tests wrote "bandwidith" up to 2.17.8.
     average = document.get("average_bus_bandwidth") or document.get("average_bus_bandwidith") or {}
     checks = document.get("out_of_bounds")
     binary = re.search(r"(\w+?)_perf", "".join(document["args"][:1]).rpartition("/")[2])

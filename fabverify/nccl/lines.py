@@ -21,6 +21,7 @@ _LEADING_NUMBER = re.compile(r"-?\d+(?:\.\d+)?(?:e[+-]\d\d)?(?=[A-Za-z])")
 _AFTER_CELLS = re.compile(r"(?:^|\s)\d[\d.]* +(?:\d[\d.]*|[a-z]\w*)(?: +[a-z]+)? +$")
 _TIMESTAMP = re.compile(r"\[\d{4}-\d\d-\d\d[^]]{0,30}\] $")
 _NAME_CHARACTERS = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.-"
+_FIGURE_CHARACTERS = "0123456789.-eA"  # A ends N/A
 _LONGEST_NAME = 80
 
 
@@ -33,6 +34,7 @@ class Record(NamedTuple):
 
 
 def clean(line: str) -> str:
+    """Cut to length, without control characters or Open MPI's tags."""
     line = line[:MAX_LINE].rstrip("\r\n")
     if not line.isprintable():
         line = printable(line).replace("\N{NO-BREAK SPACE}", " ")
@@ -47,9 +49,9 @@ def split_record(line: str, hosts: Container[str]) -> tuple[str, Record | None]:
     first = _RECORD.search(line)
     if not first:
         bare = _BARE_RECORD.search(line)
-        return (
-            ("", Record(None, 0, bare[1] == "WARN", line[bare.end() :])) if bare else (line, None)
-        )
+        if not bare:
+            return line, None
+        return "", Record(None, 0, bare[1] == "WARN", line[bare.end() :])
     before, host = split_host(line[: first.start()], hosts)
     # Where records were spliced together, only the last is whole.
     last = first
@@ -65,12 +67,18 @@ def split_record(line: str, hosts: Container[str]) -> tuple[str, Record | None]:
 def split_host(text: str, hosts: Container[str]) -> tuple[str, str | None]:
     """Takes the host name off the end of `text`. After a row's cells, one may be glued to it."""
     before = text.rstrip(_NAME_CHARACTERS)
-    word = host = text[len(before) :][-_LONGEST_NAME:]
-    if word not in hosts:
-        known = (word[start:] for start in range(1, len(word)) if word[start:] in hosts)
-        number = _LEADING_NUMBER.match(word)
-        number = number if number and _AFTER_CELLS.search(before[-_LONGEST_NAME:]) else None
-        unglued = word[number.end() :] if number else word
-        # "gpu1" must not be found inside "my-gpu1", so only digits may be left in front.
-        host = next((k for k in known if not word[: -len(k)].strip("0123456789.-eA")), unglued)
+    word = text[len(before) :][-_LONGEST_NAME:]
+    host = word if word in hosts else _unglued(word, before, hosts)
     return text[: len(text) - len(host)], host or None
+
+
+def _unglued(word: str, before: str, hosts: Container[str]) -> str:
+    """`word` without the figure that it may begin with, as in 362.15gpu001."""
+    for start in range(1, len(word)):
+        # "gpu1" must not be found inside "my-gpu1", so only a figure may be left in front.
+        if word[start:] in hosts and not word[:start].strip(_FIGURE_CHARACTERS):
+            return word[start:]
+    number = _LEADING_NUMBER.match(word)
+    if number and _AFTER_CELLS.search(before[-_LONGEST_NAME:]):
+        return word[number.end() :]
+    return word

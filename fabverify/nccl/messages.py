@@ -57,7 +57,11 @@ class HostLogs:
             host.add(record)
 
     def build(self, certain: Container[str]) -> dict[str, HostLog]:
-        """Drops names that came of spliced lines: rare ones whose pid is a common name's too."""
+        """Each host's log. `certain` has the names that are known to be hosts.
+
+        Two lines that were spliced together make up a false name. It is dropped if each of its
+        process ids also goes with a name that logged over ten times as much.
+        """
         busiest: defaultdict[int, int] = defaultdict(int)
         for host in self._hosts.values():
             for pid in host.pids:

@@ -60,7 +60,8 @@ class Problems:
         kind = signature.name if signature else _DIGITS.sub("", text[:200])
         if kind not in self._first:
             # A flood of warnings must not crowd out the error that follows it.
-            if not signature and len(self._first) >= _MAX_UNKNOWN * (1 + is_fatal):
+            room = 2 * _MAX_UNKNOWN if is_fatal else _MAX_UNKNOWN
+            if not signature and len(self._first) >= room:
                 return
             is_fatal = signature.fatal if signature else is_fatal
             self._first[kind] = Problem(_quoted(text, signature), (), signature, is_fatal)

@@ -14,7 +14,7 @@ from fabverify.nccl.sweep import REDUCED, Sweep, sweep_of
 from fabverify.nccl.table import Table, starts_row
 
 _MAX_RANKS = 1_000_000
-_MAX_IDLE_SHAPES = 1000
+_MAX_HARMLESS_SHAPES = 1000
 _ZEROED = str.maketrans("123456789", "000000000")
 _RANK = re.compile(
     r"#\s*Rank\s*(\d{1,9})\s+(?:Group\s*(\d{1,9})\s+)?(?:Pid\s*(\d{1,9})\s+)?"
@@ -60,7 +60,7 @@ class _RunReader:
         self._has_failed = False
         self._names_nccl_or_launcher = False
         self._collective: str | None = None
-        self._command: str | None = None
+        self._command: str | None = None  # the collective in a command line that was echoed
         self._headers = 0
         self._footers = 0
         self._ranks: list[Rank] = []
@@ -73,7 +73,7 @@ class _RunReader:
         self._sweep: Sweep | None = None
         self._logs = HostLogs()
         self._problems = Problems()
-        self._idle_shapes: set[str] = set()
+        self._harmless_shapes: set[str] = set()
 
     @property
     def has_content(self) -> bool:
@@ -81,10 +81,13 @@ class _RunReader:
         return self._is_benchmark or bool(self._logs) or has_error or bool(self._table.rows())
 
     def can_skip(self, line: str) -> bool:
-        """A training job repeats a few lines with new figures; one search of each will do."""
-        if not self._idle_shapes or "NCCL " in line or self._table.is_in_row:
+        """Whether the line differs only in its digits from one that held no error.
+
+        A training job repeats a few lines with new figures, and the search for errors is slow.
+        """
+        if not self._harmless_shapes or "NCCL " in line or self._table.is_in_row:
             return False
-        return line.rstrip("\n").translate(_ZEROED) in self._idle_shapes
+        return line.rstrip("\n").translate(_ZEROED) in self._harmless_shapes
 
     def split(self, line: str) -> tuple[str, Record | None]:
         return split_record(line, self._hosts)
@@ -96,6 +99,7 @@ class _RunReader:
             return bool(self._ranks or self._table or self._has_failed or self._footers)
         if self._footers < max(self._headers, 1):
             return False
+        # The run has ended, so only another process, a new launch or a new table is another run.
         if record:
             return bool(self._pids) and record.host is not None and record.pid not in self._pids
         signature = error_signature(text)
@@ -108,29 +112,29 @@ class _RunReader:
             if record.is_warning:
                 self._names_nccl_or_launcher = True
                 self._problems.add_warning(record.message, record.host, record.location)
-            if text and not self._add_comment(text):
+            if text and not self._add_benchmark_line(text):
                 self._table.add(text, ends_line=False)
         elif failure := _TEST_FAILURE.search(text):
             before, host = split_host(text[: failure.start()], self._hosts)
             self._is_benchmark = self._has_failed = True
             self._table.add(before, ends_line=True)
             self._problems.add_test_failure(text[failure.start() + 2 :], host)
-        elif not self._add_comment(text) and (rest := self._table.add(text, ends_line=True)):
+        elif not self._add_benchmark_line(text) and (rest := self._table.add(text, ends_line=True)):
             self._add_other(rest, is_whole_line=rest == text)
 
     def _add_other(self, text: str, *, is_whole_line: bool) -> None:
         if '"' in text and (environment := _ENVIRONMENT.search(text)):
             text, is_whole_line = text[: environment.start()], False
         is_problem = self._problems.add_line(text, error_signature(text))
-        if is_whole_line and not is_problem and len(self._idle_shapes) < _MAX_IDLE_SHAPES:
-            self._idle_shapes.add(text.translate(_ZEROED))
+        if is_whole_line and not is_problem and len(self._harmless_shapes) < _MAX_HARMLESS_SHAPES:
+            self._harmless_shapes.add(text.translate(_ZEROED))
         if not self._names_nccl_or_launcher:
             self._names_nccl_or_launcher = "NCCL" in text or bool(_LAUNCHER.search(text))
         if "_perf" in text and (command := _COMMAND.search(text)):
             self._command = command[1]
 
-    def _add_comment(self, text: str) -> bool:
-        """Returns whether it was one of nccl-tests' own lines."""
+    def _add_benchmark_line(self, text: str) -> bool:
+        """Returns whether it was one of the lines that nccl-tests starts with #."""
         if "#" not in text:
             return False
         if name := _COLLECTIVE.search(text):
@@ -167,12 +171,11 @@ class _RunReader:
 
     def build(self) -> NcclRun:
         rows, shape = self._table.rows(), self._table.shape
+        by_shape = collective_of(shape) if shape else None
         first_ranks = sum(rank.number == 0 for rank in self._ranks)
         return NcclRun(
             is_benchmark=self._is_benchmark or bool(rows),
-            collective=self._collective
-            or (collective_of(shape) if shape else None)
-            or self._command,
+            collective=self._collective or by_shape or self._command,
             jobs=max(self._headers, first_ranks, self._footers),
             ranks=tuple(self._ranks),
             rows=rows,

@@ -85,12 +85,16 @@ class NcclRun:
     def rank_count(self) -> int | None:
         if self.jobs > 1:
             return None
-        return len(self.ranks) or max((log.world for log in self.logs.values()), default=0) or None
+        return len(self.ranks) or self._logged_world or None
+
+    @property
+    def _logged_world(self) -> int:
+        return max((log.world for log in self.logs.values()), default=0)
 
     @cached_property
     def logged_ranks(self) -> frozenset[int]:
         """Of the largest communicator: a job may have smaller ones too, which number from 0."""
-        world = max((log.world for log in self.logs.values()), default=0)
+        world = self._logged_world
         return frozenset(r for log in self.logs.values() if log.world == world for r in log.ranks)
 
     @cached_property
@@ -103,6 +107,7 @@ class NcclRun:
 
     @cached_property
     def spans_hosts(self) -> bool | None:
+        """Whether the job ran on several hosts; None where the output cannot tell."""
         if self.jobs > 1 or self.rank_count == 1:
             return False
         # NCCL refuses two ranks on one GPU, so if they ran, these were two hosts of one name.
@@ -117,7 +122,8 @@ class NcclRun:
     def network(self) -> str | None:
         """One host on TCP speaks for the job; otherwise the majority does."""
         logs = [log for log in self.logs.values() if log.network]
-        names = Counter(log.network for log in [g for g in logs if g.carrier == "tcp"] or logs)
+        on_tcp = [log for log in logs if log.carrier == "tcp"]
+        names = Counter(log.network for log in on_tcp or logs)
         return names.most_common(1)[0][0] if names else None
 
     @property

@@ -26,4 +26,6 @@ class Sweep:
 
 def sweep_of(header: str) -> Sweep | None:
     match = _HEADER.search(header)
-    return match and Sweep(int(match[1]), int(match[2]), int(match[3]), match[4] == "factor")
+    if not match:
+        return None
+    return Sweep(int(match[1]), int(match[2]), int(match[3]), multiplies=match[4] == "factor")

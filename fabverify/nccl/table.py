@@ -30,11 +30,11 @@ class Table:
         self._layout = Layout()
         self._row_start = CERTAIN_ROW_START
         self._rows: list[Row] = []
-        self._extremes: dict[str, Row] = {}
+        self._extremes: dict[str, Row] = {}  # of the rows beyond MAX_ROWS
         self._lead = ""  # the start of a row, too short yet to be known for one
-        self._open = ""
+        self._open = ""  # the row that is being put together
         self._is_disturbed = False  # other text has come since the last row
-        self._prefix = re.compile("")
+        self._prefix = re.compile("")  # what the launcher puts before each line
 
     def __bool__(self) -> bool:
         return bool(self._open or self._rows)
@@ -94,7 +94,9 @@ class Table:
         return rest
 
     def _between_rows(self, piece: str, *, ends_line: bool) -> None:
-        if self._row_start is not ROW_START or not piece.strip() or "#" in piece:
+        """Text in a table that is in no row may be the start of one, or the end of a lost one."""
+        is_under_heading = self._row_start is ROW_START
+        if not is_under_heading or not piece.strip() or "#" in piece:
             return
         self._is_disturbed = True
         if not ends_line and _SIZE_AND_COUNT.fullmatch(self._lead + piece):
@@ -110,7 +112,8 @@ class Table:
         row = parsed.row
         is_short = len(row.placements) < self._layout.groups
         # Some builds run only one of the placements that their heading lists.
-        self.unread += is_short and (self._is_disturbed or parsed.is_ragged or not row.placements)
+        if is_short and (self._is_disturbed or parsed.is_ragged or not row.placements):
+            self.unread += 1
         self.stopped_at = row.size if is_short else None
         self._open, self._is_disturbed = "", False
         if row.placements:

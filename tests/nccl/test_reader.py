@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from fabverify.checks.nccl_run import judge_run
 from fabverify.nccl import table
-from fabverify.nccl.json_reader import read_json_run
+from fabverify.nccl.json_reader import read_json_and_text
 from fabverify.nccl.reader import read_runs
 from tests.nccl.logs import FOOTER, GIB, HEADING, info, job, row, warn
 from tests.support import DATA
@@ -14,6 +14,11 @@ from tests.support import DATA
 REAL = (DATA / "nccl/two-host-socket.log").read_text()
 REAL_JSON = (DATA / "nccl/two-host-json.json").read_text()
 OLD = "#  size  count  type {}  time  algbw  busbw  error  time  algbw  busbw  error"
+
+
+def read_json_run(text):
+    [run] = read_json_and_text(text)
+    return run
 
 
 def runs(text):
@@ -173,4 +178,4 @@ def test_json_lists_one_device_for_each_process():
 
 @given(st.integers(0, len(REAL_JSON.rstrip()) - 1))
 def test_json_cut_anywhere_did_not_finish(length):
-    assert not read_json_run(REAL_JSON[:length]).finished
+    assert not any(run.finished for run in read_json_and_text(REAL_JSON[:length]))
