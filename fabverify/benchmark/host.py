@@ -30,7 +30,10 @@ def main(arguments: list[str]) -> int:
     try:
         # CUDA does not survive a fork, so this process never loads it.
         for number in range(options.gpus):
-            running[os.fork() or _be_rank(options, number, board)] = number
+            pid = os.fork()
+            if pid == 0:
+                _be_rank(options, number, board)
+            running[pid] = number
         signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
         return _watch(running, options.first_rank, board)
     finally:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import time
 from argparse import Namespace
@@ -14,7 +15,7 @@ from fabverify.benchmark.libraries import MIN, SUM, CallError, Cuda, Nccl, Uniqu
 
 _WARM_UPS = 5
 _MIB, _GIB = 1 << 20, 1 << 30
-_SLOWEST = 20  # times what the turns before have led it to expect
+_SLOWEST = 20  # turns count as hung once they take this many times as long as the first did
 _COLUMNS = "     time   algbw   busbw  #wrong"
 _HEADING = f"""#
 #{"out-of-place":>74}{"in-place":>31}
@@ -58,7 +59,7 @@ def _header(options: Namespace, version: str) -> str:
 
 def _largest_size(memory: int) -> int:
     """By the rule of nccl-tests, so that both sweep the same sizes on a small GPU."""
-    reserve = min(-(-memory // (16 * _GIB)), 4) * _GIB
+    reserve = min(math.ceil(memory / (16 * _GIB)), 4) * _GIB
     return max((memory - reserve - _GIB) // 3, _MIB)
 
 
@@ -70,6 +71,7 @@ class _Sweep:
         self._source, self._target = gpu.allocate(self._largest), gpu.allocate(self._largest)
         self._turn = 0
         self._own_wrong = 0
+        self._seconds_a_turn = 0.0  # of the first turn at the present size
 
     def run(self) -> None:
         if self._largest < self._options.max_size:

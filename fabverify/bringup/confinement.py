@@ -34,7 +34,7 @@ resolve() {{
 }}
 """
 
-# For a site's own shell text, which may call any of them.
+# Goes before a site's own shell text, which may call any of the SYSTEM_PROGRAMS.
 ONLY_IF_SIMULATED = f"""if [ -n "$ROOT" ]; then
   program systemctl
   for name in {" ".join(SYSTEM_PROGRAMS)}; do

@@ -14,7 +14,7 @@ from fabverify.model.text import excerpt
 Value = str | int | float | tuple[str, ...] | None
 Shape = Mapping[str, Value]
 
-# These are compared, and are no settings.
+# Compared between the nodes too, though no setting holds them.
 MODEL, NICS_DOWN = "GPU model", "the list of compute NICs that are down"
 
 
@@ -25,7 +25,7 @@ class Consensus:
 
 
 def shape_of(facts: NodeFacts, settings: Settings) -> Shape:
-    """What the node shows of itself, whatever is declared of it."""
+    """The settings that would describe the node as it is, whatever the inventory declares."""
     own = expectations_of({"": (Settings(), facts)}, in_play=1)[""]
     report, binaries = known(facts.gpus), known(facts.nccl_tests) or {}
     folder = binaries.get("all_reduce", "").rpartition("/")[0].removeprefix(settings.root)

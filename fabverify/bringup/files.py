@@ -7,7 +7,7 @@ import stat
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from fabverify.bringup.operation import Change, said
+from fabverify.bringup.operation import Change, printed_values
 from fabverify.model.units import KIB, format_size
 
 MAX_TEXT_BYTES = 96 * KIB
@@ -72,7 +72,7 @@ class FileText:
 
     def change(self, printed: str) -> Change | None:
         heading, is_shown, old_text = printed.partition(_CONTENT)
-        state, data = said(heading), self.text.encode()
+        state, data = printed_values(heading), self.text.encode()
         is_new, wanted = state["sum"] == "none", hashlib.sha256(data).hexdigest()
         mode = _NEW_MODE if is_new and self.mode is None else self.mode
         has_mode = mode is None or state.get("mode", "")[1:10] == stat.filemode(mode)[1:]

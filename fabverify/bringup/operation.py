@@ -12,7 +12,7 @@ class Change:
     deadline: float = 120
     is_lasting: bool = True  # false for what would be done again on every run, such as a restart
     disturbs_jobs: bool = False
-    stdin: str | None = None  # as in Step: for what sudo must not log
+    stdin: str | None = None  # for what must stay out of the arguments, which sudo logs
 
 
 class Operation(Protocol):
@@ -26,7 +26,7 @@ class Operation(Protocol):
         """None if all is as it should be. Raises ValueError if no change could make it so."""
 
 
-def said(printed: str) -> dict[str, str]:
+def printed_values(printed: str) -> dict[str, str]:
     """The NAME=VALUE lines of an inspection. Other lines are sudo's or a program's chatter."""
     pairs = (line.partition("=") for line in printed.split("\n"))
     return {name: value for name, equals, value in pairs if equals}

@@ -19,6 +19,8 @@ class Edit:
 
 @dataclass(frozen=True, slots=True)
 class Pending:
+    """A change that has been shown for one host, and what is needed to make it."""
+
     edit: Edit
     change: Change
     as_root: bool
@@ -35,6 +37,8 @@ class Proposal:
 
 @dataclass
 class Outcome:
+    """Filled in as the batches are changed."""
+
     proposal: Proposal
     is_approved: bool = False
     under_way: set[str] = field(default_factory=set)  # empty at the end, unless it is interrupted
@@ -78,7 +82,7 @@ def seen_fixed(before: Sequence[Result], after: Sequence[Result]) -> list[Result
 
 
 def made_worse(before: Sequence[Result], after: Sequence[Result]) -> list[Result]:
-    """Failures of checks that had been content. One that was blocked had only hidden its own."""
+    """Failures of checks that had none before. A blocked check may always have had its own."""
     troubled = {
         (r.check, r.hosts)
         for r in before

@@ -21,8 +21,8 @@ def _declares_nccl_conf(settings: Settings) -> bool:
 
 @dataclass(frozen=True, slots=True)
 class Mend:
-    sign: str  # found in the message or the remedy: a check's other findings have other causes
-    offer: str
+    sign: str  # a pattern in the message or the remedy: a check's other findings have other causes
+    offer: str  # ends the sentence that _OPENING begins
     is_possible: Callable[[Settings], bool] = lambda _: True
 
 

@@ -74,6 +74,7 @@ def _entries(hosts: Mapping[str, Values]) -> Iterator[tuple[str, Values]]:
     """With runs of numbered hosts as ranges, in the form that Ansible reads too."""
 
     def run_of(entry: tuple[int, str]) -> object:
+        """The same for all hosts of a run, since their numbers rise as their places do."""
         place, host = entry
         match = re.fullmatch(r"(.*\D)(\d{1,9})", host, re.ASCII)
         if not match or hosts[host] or ":" in host:
@@ -83,7 +84,8 @@ def _entries(hosts: Mapping[str, Values]) -> Iterator[tuple[str, Values]]:
     for run, entries in groupby(enumerate(hosts), run_of):
         first, *rest = (host for _, host in entries)
         if rest and isinstance(run, tuple):
-            yield f"{run[0]}[{first[-run[1] :]}:{rest[-1][-run[1] :]}]", {}
+            stem, digits, _ = run
+            yield f"{stem}[{first[-digits:]}:{rest[-1][-digits:]}]", {}
         else:
             yield first, hosts[first]
 

@@ -29,7 +29,8 @@ def proposal_lines(proposal: Proposal) -> Iterator[Text]:
     last_task = None
     for edit in sorted(folded, key=lambda edit: (tasks[edit.task], places[edit])):
         if edit.task != last_task:
-            yield from (Text(), Text(printable(last_task := edit.task), "bold"))
+            last_task = edit.task
+            yield from (Text(), Text(printable(edit.task), "bold"))
         yield Text.assemble("  ", (folded[edit], "bold"), f"  {edit.summary}")
         for line in edit.diff.splitlines():
             yield Text(f"    {line}", _DIFF_STYLES.get(line[:1], ""))
@@ -100,14 +101,15 @@ def _findings(label: str, style: str, findings: Mapping[str, Finding]) -> Iterat
 
 
 def _results(label: str, style: str, results: Iterable[Result]) -> Iterator[Text]:
-    was = "before, " * (label == "FIXED")
+    is_fixed = label == "FIXED"
+    was = "before, " if is_fixed else ""
     pairs = (
         (r.hosts[0], (" ".join(filter(None, (r.check, r.item))), r.message, r.remedy))
         for r in results
     )
     for (subject, message, remedy), hosts in _folded(pairs).items():
         yield _line(label, style, hosts, f"{subject}: {was}{message}")
-        if remedy and not was:
+        if remedy and not is_fixed:
             yield Text(f"{_INDENT}fix: {remedy}", "cyan")
 
 

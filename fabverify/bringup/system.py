@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from fabverify.bringup.confinement import ONLY_IF_SIMULATED
-from fabverify.bringup.operation import Change, said
+from fabverify.bringup.operation import Change, printed_values
 
 ServiceState = Literal["started", "stopped", "restarted", "reloaded"]
 
@@ -44,7 +44,7 @@ apt-get -qy -o DPkg::Lock::Timeout=120 -o APT::Cmd::Pattern-Only=true \
 }
 # A package manager that is killed half way leaves a broken database. timeout(1) gives it a process
 # group of its own, and with its output in a file it outlives a lost connection.
-_SHELTERED = r"""mkdir -p "$ROOT/tmp" && log=$(mktemp "$ROOT/tmp/fabverify-packages.XXXXXX") || exit
+_DETACHED = r"""mkdir -p "$ROOT/tmp" && log=$(mktemp "$ROOT/tmp/fabverify-packages.XXXXXX") || exit
 timeout {deadline} sh -c {command} >"$log" 2>&1
 status=$?
 cat "$log"
@@ -69,7 +69,7 @@ case $(modprobe --show-depends -- {shlex.quote(self.name)} 2>/dev/null) in
 esac"""
 
     def change(self, printed: str) -> Change | None:
-        if said(printed)["loaded"] == "yes":
+        if printed_values(printed)["loaded"] == "yes":
             return None
         return Change(f"load {self.name}", _call("modprobe", "--", self.name))
 
@@ -86,7 +86,7 @@ class KernelParameter:
         return f"""program sysctl\nprintf 'value=%s\\n' "$({read})\""""
 
     def change(self, printed: str) -> Change | None:
-        if (now := said(printed)["value"].split()) == self.value.split():
+        if (now := printed_values(printed)["value"].split()) == self.value.split():
             return None
         summary = f"set {self.name} to {self.value} (now {' '.join(now) or 'not there'})"
         return Change(summary, _call("sysctl", "-w", f"{self.name}={self.value}"))
@@ -114,13 +114,13 @@ class Service:
         return _call("systemctl", "show", properties, "--", self.name)
 
     def change(self, printed: str) -> Change | None:
-        unit = said(printed)
+        unit = printed_values(printed)
         if not (verbs := list(self._verbs(unit))):
             return None
         if unit["LoadState"] == "masked" and not {"stop", "disable"}.issuperset(verbs):
             raise ValueError(f"{self.name} is masked")
-        remark = ", which is not installed yet" * (unit["LoadState"] == "not-found")
-        # Somebody may stop it between the diff and the change.
+        remark = ", which is not installed yet" if unit["LoadState"] == "not-found" else ""
+        # try-restart does not start a service that somebody has stopped since the diff.
         calls = ["try-restart" if self.if_running and verb == "restart" else verb for verb in verbs]
         return Change(
             f"{' and '.join(verbs)} {self.name}{remark}",
@@ -135,7 +135,8 @@ class Service:
         if self.if_running and not is_running:
             return
         if self.state == "stopped":
-            yield from ["stop"] * (unit["ActiveState"] not in ("inactive", "failed"))
+            if unit["ActiveState"] not in ("inactive", "failed"):
+                yield "stop"
         elif self.state and not is_running:
             yield "start"
         elif self.state in ("restarted", "reloaded"):
@@ -158,14 +159,15 @@ class Packages:
         return "missing=\n" + text.replace("@DNF@", shlex.join(self.dnf))
 
     def change(self, printed: str) -> Change | None:
-        state = said(printed)
+        state = printed_values(printed)
         program, wanted = ("apt-get", self.apt) if state["manager"] == "apt" else ("dnf", self.dnf)
         if not (missing := [name for name in wanted if name in state["missing"].split()]):
             return None
         install = shlex.quote(f"{_INSTALL[state['manager']]} {shlex.join(missing)}")
+        command = _DETACHED.format(deadline=_PACKAGE_DEADLINE, command=install)
         return Change(
             f"install {', '.join(missing)} with {state['manager']}",
-            f"program {program}\n" + _SHELTERED.format(deadline=_PACKAGE_DEADLINE, command=install),
+            f"program {program}\n{command}",
             deadline=_PACKAGE_DEADLINE + 10,
         )
 
@@ -185,13 +187,13 @@ class ShellCommand:
         return f"{ONLY_IF_SIMULATED}if {is_done}; then echo done=yes; else echo done=no; fi"
 
     def change(self, printed: str) -> Change | None:
-        if said(printed)["done"] == "yes":
+        if printed_values(printed)["done"] == "yes":
             return None
         first, *more = self.text.strip().split("\n")
         return Change(
             "run a script" if more else f"run {first}",
             ONLY_IF_SIMULATED + _as_written(self.text),
-            "\n".join(f" {line}" for line in (first, *more) if more),
+            "\n".join(f" {line}" for line in (first, *more)) if more else "",
             self.timeout,
             is_lasting=bool(self.creates or self.unless),
         )

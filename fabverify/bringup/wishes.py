@@ -41,13 +41,13 @@ class Scope:
 
     def wishes(self, tasks: Iterable[Task], *, are_handlers: bool = False) -> Iterator[Wish]:
         for task in tasks:
-            for variables in self._turns(task):
+            for variables in self._for_each_item(task):
                 if _holds(task, variables):
                     note = _note(task, variables)
                     for operation in self._operations(task, variables):
                         yield Wish(task, operation, note, are_handlers)
 
-    def _turns(self, task: Task) -> Iterator[Variables]:
+    def _for_each_item(self, task: Task) -> Iterator[Variables]:
         variables = self.variables_with({})
         if not task.loop:
             yield variables
@@ -58,7 +58,7 @@ class Scope:
         if not isinstance(items, list) or len(items) > MAX_LOOP:
             raise InputError(task.loop.origin, f"loop must be a list of at most {MAX_LOOP} items")
         for item in items:
-            yield self.variables_with({"item": Variable(_as_data(item), task.loop.origin)})
+            yield self.variables_with({"item": Variable(_marked_unsafe(item), task.loop.origin)})
 
     def _operations(self, task: Task, variables: Variables) -> list[Operation]:
         written = task.arguments
@@ -91,10 +91,10 @@ def _note(task: Task, variables: Variables) -> str | None:
     return str(variables.render(task.note.value, task.note.origin)) if task.note else None
 
 
-def _as_data(value: object) -> object:
+def _marked_unsafe(value: object) -> object:
     """What has been rendered once is never rendered again."""
     if isinstance(value, Mapping):
-        return {key: _as_data(item) for key, item in value.items()}
+        return {key: _marked_unsafe(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [_as_data(item) for item in value]
+        return [_marked_unsafe(item) for item in value]
     return Unsafe(value) if isinstance(value, str) else value

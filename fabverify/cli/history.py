@@ -18,6 +18,7 @@ class Failing(str, Enum):
     NEW = "new"
 
     def given(self, history: Path | None) -> FailOn:
+        """Its value, once it is known to fit the --history that was given."""
         if self is Failing.NEW and history is None:
             raise BadParameter("it needs --history, to know what is new", param_hint="--fail-on")
         return self.value
@@ -62,7 +63,7 @@ def history(
         runs = sorted(past.runs.values(), key=lambda run: seconds_of(run.started))
         pinned, findings = past.pinned, len(past.findings)
     for run in runs[-_MAX_RUNS:]:
-        verdict = run.verdict.upper() + " (SIMULATED)" * run.simulated
+        verdict = run.verdict.upper() + (" (SIMULATED)" if run.simulated else "")
         echo(printable(f"{minute(run.started)}  {run.playbook}  {verdict}: {run.coverage}"))
     echo(
         f"{counted(len(runs), 'run')}, {counted(findings, 'open finding')}; "

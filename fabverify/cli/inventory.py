@@ -44,7 +44,11 @@ def inventory(
     for group, members in site.inventory.members.items():
         if within_limit := [host for host in members if host in shown]:
             lines.append(f"  {group}: {fold(within_limit)}")
-    used = {h: {k: v for k, v in shown[h].items() if is_used(k)} for h in site.hosts if h in nodes}
+    used = {
+        host: {name: value for name, value in variables.items() if is_used(name)}
+        for host, variables in shown.items()
+        if host in nodes
+    }
     for hosts, settings in _by_hosts(used):
         lines += ["", f"Settings of {fold(hosts)}", *settings]
     echo(printable("\n".join(lines)))

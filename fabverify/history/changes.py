@@ -21,7 +21,7 @@ CHANGE_CHECKS = tuple(check for check, _ in _CHECKS.values())
 
 _COUNTERS = "history.counters"
 _ASIDE = re.compile(r" \([^()]*\)")
-_MEND = (
+_REMEDY_FOR_COUNTERS = (
     "Unless maintenance explains it: for a NIC, clean and reseat its cable; "
     "for a GPU, run `dcgmi diag -r 3`."
 )
@@ -75,7 +75,7 @@ def _sightings(record: RunRecord) -> Iterator[Sighting]:
 
 
 def _cables(ports: Mapping[str, str]) -> Iterator[Detail]:
-    """Those that were seen, without the switch port's counters, which follow it in brackets."""
+    """The far ends that were seen, not only planned, without the counters in brackets."""
     for nic, port in ports.items():
         if "(by the plan)" not in port:
             yield Detail("cable", "far end", nic, _ASIDE.sub("", port))
@@ -124,5 +124,7 @@ def _excess(device: str, grown: Mapping[str, int], hours: float, day: str) -> Fi
     for name, counter in error_counters().items():
         if grown.get(name, 0) > (limit := round(counter.tolerated * hours)):
             message = f"{name} grew by {grown[name]} since the run of {day}"
-            return Finding("warn", message, _MEND, device, value=grown[name], high=limit)
+            return Finding(
+                "warn", message, _REMEDY_FOR_COUNTERS, device, value=grown[name], high=limit
+            )
     return None

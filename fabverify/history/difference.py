@@ -34,10 +34,11 @@ def difference(before: RunRecord, after: RunRecord) -> Difference:
 
 def _shifts(before: RunRecord, after: RunRecord) -> list[Shift]:
     """Each like test, at the largest size that both runs have."""
-    earlier = {sample.key(0): sample.figures for sample in samples_of(before)}
+    any_size = 0
+    earlier = {sample.key(any_size): sample.figures for sample in samples_of(before)}
     shifts = []
     for sample in samples_of(after):
-        old, result = earlier.get(sample.key(0), {}), sample.result
+        old, result = earlier.get(sample.key(any_size), {}), sample.result
         if sizes := [size for size in sample.figures if old.get(size)]:
             size, test = max(sizes), f"{result.stage} {result.test}"
             figures = (old[size], sample.figures[size], result.unit or "")

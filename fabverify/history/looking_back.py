@@ -1,4 +1,4 @@
-"""A run against the past, and then as a part of it."""
+"""Compares a run with the past, adds it to the past, or pins it as the one to be held to."""
 
 from dataclasses import replace
 from hashlib import sha256
@@ -45,7 +45,7 @@ def unpin(past: Past) -> None:
 
 
 def why_unfit(past: Past, record: RunRecord) -> str | None:
-    """The demo's nodes have names that real ones may have too."""
+    """Why the run cannot be added. The demo's nodes have names that real ones may have too."""
     runs = [*past.runs.values(), *past.pinned_runs.values()]
     if any(run.simulated != record.simulated for run in runs):
         return "simulated and real runs cannot share a history"

@@ -12,21 +12,24 @@ from fabverify.model.results import WORST_FIRST, Result
 
 _MUCH_LOWER = 0.9
 _MUCH_HIGHER = 2  # errors and latencies vary far more than bandwidths
-_KEPT_OUT = (
+_REMEDY_FOR_COVERAGE = (
     "Mend the known faults, run when the nodes are free, or allow for both in "
     "fabverify_min_coverage."
 )
 
 
 def marked(record: RunRecord, past: Past) -> RunRecord:
+    """The record, with its findings sorted into new, ongoing, fixed and not checked again."""
     earlier = _earlier(record, past)
     problems = {result.id: result for result in record.problems if result.check != RUN_COMPLETE}
-    # With other parts, it is a repair that has failed, or another machine of the same name.
+    # A fault on a node whose parts have changed is new: a failed repair, or another machine.
     rebuilt = {result.hosts for result in problems.values() if result.check == PARTS_CHECK}
     ongoing = {
         key: earlier[key].since
         for key, now in problems.items()
-        if key in earlier and now.hosts not in rebuilt and not _is_news(now, earlier[key].result)
+        if key in earlier
+        and now.hosts not in rebuilt
+        and not _is_worse_or_other(now, earlier[key].result)
     }
     gone = [finding for key, finding in earlier.items() if key not in problems]
     # A run on a few nodes may agree with itself, and still differ from the rest.
@@ -65,8 +68,11 @@ def remember_findings(record: RunRecord, past: Past) -> None:
 
 
 def _closed(record: RunRecord) -> list[EarlierFinding]:
-    """A group's test that passes without some of its hosts is not fixed, but it is news if it
-    fails again. Otherwise one retired node would keep it known for months."""
+    """The findings to forget: the fixed ones, and a group's that passed without some of its hosts.
+
+    The latter is not called fixed, but it is new if it fails again. Otherwise one retired node
+    would keep it known for months.
+    """
     if record.history is None:
         return []
     passed = {r.id for r in record.results if r.cluster_wide and r.status == "pass"}
@@ -77,16 +83,17 @@ def _earlier(record: RunRecord, past: Past) -> dict[str, EarlierFinding]:
     return {k: f for k, f in past.findings.items() if seconds_of(f.since) <= record.time}
 
 
-def _is_news(now: Result, then: Result) -> bool:
+def _is_worse_or_other(now: Result, then: Result) -> bool:
     """A known finding must not hide a worse one, or another one, of the same id."""
     if not set(now.hosts) <= set(then.hosts):
         return True
     if now.status != then.status:
         return WORST_FIRST.index(now.status) < WORST_FIRST.index(then.status)
-    return now.remedy != then.remedy or _is_further_out(now, then) or _says_more(now, then)
+    return now.remedy != then.remedy or _is_further_out(now, then) or _has_new_words(now, then)
 
 
 def _is_further_out(now: Result, then: Result) -> bool:
+    """Whether the figure is much further beyond its limit."""
     if now.value is None:
         return False
     if now.low is not None and now.value < now.low:
@@ -97,8 +104,8 @@ def _is_further_out(now: Result, then: Result) -> bool:
     return False
 
 
-def _says_more(now: Result, then: Result) -> bool:
-    """Another Xid, counter or GPU, for which the remedy is the same.
+def _has_new_words(now: Result, then: Result) -> bool:
+    """Whether it names another Xid, counter or GPU, for which the remedy is the same.
 
     Not for a benchmark, whose message names partners and quotes logs.
     """
@@ -112,6 +119,7 @@ def _says_more(now: Result, then: Result) -> bool:
 
 
 def _is_by_peers(result: Result) -> bool:
+    """Whether it was found by comparing nodes with each other."""
     return result.expected_from == "peers" or (result.undecided and not result.test)
 
 
@@ -130,23 +138,25 @@ def _fixed(findings: Collection[EarlierFinding], results: Iterable[Result]) -> s
     # Some tests run only on suspects. What they found goes with the symptom that it explained.
     unneeded = {finding.id for finding in findings if holds(_is_unneeded, finding.result)}
     causes = {finding.id: finding.result.explained_by for finding in findings}
-    for key in list(fixed):
-        while (cause := causes[key]) and cause in unneeded and cause not in fixed:
-            fixed.add(key := cause)
+    for symptom in list(fixed):
+        cause = causes[symptom]
+        while cause and cause in unneeded and cause not in fixed:
+            fixed.add(cause)
+            cause = causes[cause]
     return fixed | {key for key in unneeded if causes[key] in fixed}
 
 
-def _again(old: Result, of_host: Iterable[Result]) -> list[Result]:
+def _same_check(old: Result, of_host: Iterable[Result]) -> list[Result]:
     return [r for r in of_host if (r.check, r.stage, r.test) == (old.check, old.stage, old.test)]
 
 
 def _is_unneeded(old: Result, of_host: Collection[Result]) -> bool:
-    return {result.skip_reason for result in _again(old, of_host)} == {"not-applicable"}
+    return {result.skip_reason for result in _same_check(old, of_host)} == {"not-applicable"}
 
 
 def _is_cleared(old: Result, of_host: Collection[Result]) -> bool:
-    again = _again(old, of_host)
-    if same_item := [result for result in again if result.item == old.item]:
+    same_check = _same_check(old, of_host)
+    if same_item := [result for result in same_check if result.item == old.item]:
         return all(result.status == "pass" for result in same_item)
     if old.test and old.item:
         return False  # that rail or that size was not tested
@@ -154,7 +164,7 @@ def _is_cleared(old: Result, of_host: Collection[Result]) -> bool:
     # either, and then a check of the same subject fails.
     subject = old.check.partition(".")[0]
     is_unwell = any(r.status in ("fail", "error") and r.check.startswith(subject) for r in of_host)
-    statuses = {result.status for result in again if result.skip_reason != "not-applicable"}
+    statuses = {result.status for result in same_check if result.skip_reason != "not-applicable"}
     return not is_unwell and statuses == {"pass"}
 
 
@@ -167,5 +177,5 @@ def _with_completeness(record: RunRecord) -> RunRecord:
     complete = completeness(counted, record.coverage, record.stop)
     is_short = record.coverage.benchmarked < record.coverage.required
     if is_short and complete.status == "error" and len(counted) < len(others):
-        complete = replace(complete, remedy=_KEPT_OUT)
+        complete = replace(complete, remedy=_REMEDY_FOR_COVERAGE)
     return replace(record, results=(*others, complete))

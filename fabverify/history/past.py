@@ -14,6 +14,8 @@ DAY = 24 * 3600
 
 @dataclass(frozen=True, slots=True)
 class Limits:
+    """The site's settings for its history."""
+
     keep_days: float = math.inf
     drop: float = 0.05  # the share of its bandwidth that a node may lose
     untested_days: float = 7
@@ -30,6 +32,8 @@ class PastRun:
 
 @dataclass(frozen=True, slots=True)
 class Visits:
+    """When a node was first in a run, and when it was last benchmarked, as Unix times."""
+
     first: int
     benchmarked: int | None = None
 
@@ -45,6 +49,8 @@ class Reading:
 
 
 class Point(NamedTuple):
+    """One run's bandwidth in one test. A trail is a test's points, oldest first."""
+
     time: int
     value: float
     partner: str | None
@@ -52,6 +58,8 @@ class Point(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Past:
+    """The name of each field is also that of its table in the file."""
+
     runs: MutableMapping[str, PastRun] = field(default_factory=dict)
     findings: MutableMapping[str, EarlierFinding] = field(default_factory=dict)  # the open ones
     visits: MutableMapping[str, Visits] = field(default_factory=dict)

@@ -43,18 +43,15 @@ def samples_of(record: RunRecord) -> Iterator[Sample]:
     """A failed test has its own finding, and must not lower the bar of the next."""
     jobs = {job.evidence: (job, _test(job, record)) for job in record.measurements if job.rows}
     for result in record.results:
+        is_bandwidth = result.check == "nccl.bandwidth" and result.value
         is_sound = result.status != "fail" and not result.waived
-        if (
-            result.check == "nccl.bandwidth"
-            and is_sound
-            and result.value
-            and result.evidence in jobs
-        ):
+        if is_bandwidth and is_sound and result.evidence in jobs:
             job, test = jobs[result.evidence]
             figures = {row.size: row.busbw for row in job.rows}
-            partners = [host for host in job.hosts[:2] if host != result.hosts[0]]
-            partner = partners[0] if len(job.hosts) == 2 and not result.cluster_wide else None
-            yield Sample(result, test, figures, partner, len(job.hosts) > 2 or result.cluster_wide)
+            is_shared = len(job.hosts) > 2 or result.cluster_wide
+            others = (host for host in job.hosts if host != result.hosts[0])
+            partner = None if is_shared else next(others, None)
+            yield Sample(result, test, figures, partner, is_shared)
 
 
 def _test(job: Measurement, record: RunRecord) -> str:
@@ -63,10 +60,11 @@ def _test(job: Measurement, record: RunRecord) -> str:
 
 
 def _placement(job: Measurement, leaves: Mapping[str, str]) -> str:
+    """A group is like only itself. Pairs are alike if both, or neither, cross the spines."""
     if len(job.hosts) > 2:
         return _digest(set(job.hosts))
     is_apart = len({leaves[host] for host in job.hosts if host in leaves}) > 1
-    return f"{len(job.hosts)}{'-apart' * is_apart}"
+    return f"{len(job.hosts)}-apart" if is_apart else str(len(job.hosts))
 
 
 def _own_settings(job: Measurement, record: RunRecord) -> set[str]:

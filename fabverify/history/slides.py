@@ -16,20 +16,24 @@ _CHECK = "history.bandwidth"
 _FEWEST_POINTS = 3
 _RECENT_POINTS, _MOST_POINTS = 8, 20
 _SIGMAS = 3
-_OWN = "Look at what changed then, and at temperatures, clocks and error counters."
-_COMMON = "Look for what the nodes share: a driver, firmware, NCCL settings, the switches, cooling."
+_REMEDY_FOR_ONE = "Look at what changed then, and at temperatures, clocks and error counters."
+_REMEDY_FOR_ALL = (
+    "Look for what the nodes share: a driver, firmware, NCCL settings, the switches, cooling."
+)
 
 # The hosts, or their NICs, that have slid alone or with more than one partner
-_Guilty = Container[tuple[str, str | None]]
+_Culprits = Container[tuple[str, str | None]]
 
 
 @dataclass(frozen=True, slots=True)
 class _Trend:
+    """This run's figure of one test, beside the figure that it is held to."""
+
     sample: Sample
     reference: float
-    source: str
+    source: str  # of the reference, in words
     allowed: float  # the share that may be lost
-    last: Point | None
+    last: Point | None  # the run before
 
     @property
     def loss(self) -> float:
@@ -54,18 +58,20 @@ def slides(record: RunRecord, past: Past, limits: Limits) -> Iterator[Result]:
     for sample in samples_of(record):
         trail = [p for p in past.trails.get(sample.key(), ()) if start <= p.time <= record.time]
         if trend := _trend(sample, trail, past.pinned_figures.get(sample.key()), pinned, limits):
-            # So that a figure on the line is not new one night and fixed the next
-            if _result(sample, Finding("warn", "")).id in past.findings:
+            # An open finding stays until half of the margin is regained. Otherwise a figure on
+            # the line would be new one night and fixed the next.
+            is_open = _result(sample, Finding("warn", "")).id in past.findings
+            if is_open:
                 trend = replace(trend, allowed=trend.allowed / 2)
             tests[sample.result.stage, sample.result.test].append(trend)
-    guilty = {
+    culprits = {
         (trend.sample.result.hosts[0], trend.sample.result.item)
         for trends in tests.values()
         for trend in trends
         if trend.is_sliding and not trend.sample.is_shared and not _has_one_partner(trend)
     }
     for trends in tests.values():
-        yield from _judge(trends, guilty)
+        yield from _judge(trends, culprits)
 
 
 def remember_figures(record: RunRecord, past: Past, limits: Limits) -> None:
@@ -78,7 +84,6 @@ def remember_figures(record: RunRecord, past: Past, limits: Limits) -> None:
 
 def pin_figures(record: RunRecord, past: Past) -> None:
     """At each large size, since a nightly sweep stops short of an acceptance run's."""
-    past.pinned_figures.clear()
     for sample in samples_of(record):
         figures = sample.figures
         # A sweep in steps of four leaves out every other size, which gets its lower neighbour's.
@@ -97,34 +102,44 @@ def _thinned(trail: list[Point]) -> list[Point]:
 
 
 def _trend(
-    sample: Sample, trail: Sequence[Point], fixed: float | None, pinned: str | None, limits: Limits
+    sample: Sample,
+    trail: Sequence[Point],
+    pinned_figure: float | None,
+    pinned: str | None,
+    limits: Limits,
 ) -> _Trend | None:
     # The last point is there to confirm a loss, and so is no part of the reference.
     values = [point.value for point in trail[:-1]]
-    references = [(fixed, f"the run pinned on {pinned[:10]}")] if fixed and pinned else []
+    references = (
+        [(pinned_figure, f"the run pinned on {pinned[:10]}")] if pinned_figure and pinned else []
+    )
     if len(values) >= _FEWEST_POINTS:
         # The upper quartile does not follow a decline, as the mean would, nor a lucky night.
         usual = sorted(values)[(3 * len(values) - 1) // 4]
         references.append((usual, "its own past"))
-    if not references or not (best := max(references))[0]:
+    reference, source = max(references, default=(0, ""))
+    if not reference:
         return None
     # Steps between runs measure the noise without the trend; their median is about one sigma.
     steps = [abs(later - earlier) for earlier, later in pairwise(values)]
-    allowed = max(limits.drop, _SIGMAS * median(steps) / best[0] if len(steps) > 1 else 0)
-    return _Trend(sample, *best, allowed, trail[-1] if trail else None)
+    noise = median(steps) / reference if len(steps) > 1 else 0
+    allowed = max(limits.drop, _SIGMAS * noise)
+    return _Trend(sample, reference, source, allowed, trail[-1] if trail else None)
 
 
-def _judge(trends: Sequence[_Trend], guilty: _Guilty) -> Iterator[Result]:
+def _judge(trends: Sequence[_Trend], culprits: _Culprits) -> Iterator[Result]:
     """The trends of one test. What most of its nodes have lost is one finding."""
     own = [trend for trend in trends if not trend.sample.result.cluster_wide]
     hosts = tuple(dict.fromkeys(trend.sample.result.hosts[0] for trend in own))
-    sliding = [trend for trend in own if trend.is_sliding and not _is_victim(trend.sample, guilty)]
-    common = None
+    sliding = [
+        trend for trend in own if trend.is_sliding and not _is_victim(trend.sample, culprits)
+    ]
+    common = None  # the share that most nodes have lost, if they have
     if len(hosts) > 2:
         finding = Finding("pass", "most nodes keep their bandwidth")
         if 2 * len(sliding) > len(own):
             typical = sorted(sliding, key=lambda trend: trend.loss)[len(sliding) // 2]
-            common, finding = typical.loss, _finding(typical, "warn", _COMMON)
+            common, finding = typical.loss, _finding(typical, "warn", _REMEDY_FOR_ALL)
             finding = replace(finding, message=f"most nodes have slid, as in {finding.message}")
         whole = replace(_result(own[0].sample, finding), hosts=hosts, item=None, cluster_wide=True)
         yield replace(whole, undecided=common is not None)
@@ -133,41 +148,42 @@ def _judge(trends: Sequence[_Trend], guilty: _Guilty) -> Iterator[Result]:
         if not trend.is_low:
             yield _result(sample, _finding(trend, "pass"))
         elif not trend.is_sliding:
-            yield _undecided(sample, f"{sample.label} is low for the first time, and may be noise")
+            yield _no_verdict(sample, f"{sample.label} is low for the first time, and may be noise")
         elif common is not None and trend.loss - common <= trend.allowed:
-            yield _undecided(sample, "it has slid with most of the cluster")
+            yield _no_verdict(sample, "it has slid with most of the cluster")
         else:
-            yield _slide(trend, guilty)
+            yield _slide(trend, culprits)
 
 
 def _has_one_partner(trend: _Trend) -> bool:
+    """Whether both low figures were with the same partner, so that either may be the slow one."""
     partner = trend.sample.partner
     return partner is not None and trend.last is not None and trend.last.partner == partner
 
 
-def _is_guilty(host: str | None, sample: Sample, guilty: _Guilty) -> bool:
-    return (host, None) in guilty or (host, sample.result.item) in guilty
+def _is_culprit(host: str | None, sample: Sample, culprits: _Culprits) -> bool:
+    return (host, None) in culprits or (host, sample.result.item) in culprits
 
 
-def _is_victim(sample: Sample, guilty: _Guilty) -> bool:
-    own = _is_guilty(sample.result.hosts[0], sample, guilty)
-    return not own and _is_guilty(sample.partner, sample, guilty)
+def _is_victim(sample: Sample, culprits: _Culprits) -> bool:
+    own = _is_culprit(sample.result.hosts[0], sample, culprits)
+    return not own and _is_culprit(sample.partner, sample, culprits)
 
 
-def _slide(trend: _Trend, guilty: _Guilty) -> Result:
+def _slide(trend: _Trend, culprits: _Culprits) -> Result:
     sample = trend.sample
     if sample.is_shared:
-        return replace(_result(sample, _finding(trend, "warn", _COMMON)), undecided=True)
-    finding = _finding(trend, "warn", _OWN)
-    if _is_guilty(sample.result.hosts[0], sample, guilty):
+        return replace(_result(sample, _finding(trend, "warn", _REMEDY_FOR_ALL)), undecided=True)
+    finding = _finding(trend, "warn", _REMEDY_FOR_ONE)
+    if _is_culprit(sample.result.hosts[0], sample, culprits):
         return _result(sample, finding)
-    if _is_victim(sample, guilty):
-        return _undecided(sample, "its partner has slid")
+    if _is_victim(sample, culprits):
+        return _no_verdict(sample, "its partner has slid")
     doubt = f"{finding.message}; with {sample.partner} both times, and either may be at fault"
     return replace(_result(sample, replace(finding, message=doubt)), undecided=True)
 
 
-def _undecided(sample: Sample, why: str) -> Result:
+def _no_verdict(sample: Sample, why: str) -> Result:
     """Neither a pass, which would close an open finding, nor a finding."""
     return _result(sample, Finding("skip", why, skip_reason="not-applicable"))
 
