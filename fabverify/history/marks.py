@@ -51,12 +51,13 @@ def remember_findings(record: RunRecord, past: Past) -> None:
     for finding in _closed(record):
         if seconds_of(finding.last_seen) <= record.time:
             del past.findings[finding.id]
+    # A later run may have seen these fixed. Opened now, they would pass a relapse as known.
+    if past.has_run_after(record.time):
+        return
     for result in record.problems:
         if result.check in (RUN_COMPLETE, *CHANGE_CHECKS):
             continue
         known = past.findings.get(result.id)
-        if known and seconds_of(known.last_seen) > record.time:
-            continue
         if known and record.since(result):
             # The first figure stays, so that a slow worsening adds up. An error settles nothing.
             stands = result.status in ("error", known.result.status)

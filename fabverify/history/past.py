@@ -72,6 +72,9 @@ class Past:
     def pinned(self) -> str | None:
         return next((run.started for run in self.pinned_runs.values()), None)
 
+    def has_run_after(self, time: int) -> bool:
+        return any(seconds_of(run.started) > time for run in self.runs.values())
+
     def run_before(self, time: int) -> str | None:
         starts = (run.started for run in self.runs.values() if seconds_of(run.started) <= time)
         return max(starts, key=seconds_of, default=None)

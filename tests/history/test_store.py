@@ -6,6 +6,7 @@ import pytest
 
 from fabverify.history import store
 from fabverify.history.looking_back import pin, remember
+from fabverify.history.marks import marked
 from fabverify.history.past import DAY, Limits
 from fabverify.model.errors import InputError
 from tests.reports.records import benchmarked, finished, job, result
@@ -37,6 +38,13 @@ def test_a_run_that_ends_late_does_not_undo_a_newer_one(tmp_path):
     add(tmp_path / "h", finished(result("pass"), day=1))
     with store.reading(tmp_path / "h") as past:
         assert list(past.findings) == [result().id]
+
+
+def test_an_old_run_that_is_added_late_does_not_excuse_a_relapse(tmp_path):
+    add(tmp_path / "h", finished(result("pass"), day=2))
+    add(tmp_path / "h", finished(result(), day=1))
+    with store.reading(tmp_path / "h") as past:
+        assert marked(finished(result(), day=3), past).history.new == (result().id,)
 
 
 def test_what_is_old_is_forgotten_but_for_the_pinned_run(tmp_path):
