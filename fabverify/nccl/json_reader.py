@@ -66,18 +66,28 @@ def _run(document: Any) -> NcclRun:
     checks = document.get("out_of_bounds")
     binary = re.search(r"(\w+?)_perf", "".join(document["args"][:1]).rpartition("/")[2])
     rows = [Row(int(entry["size"]), _placements(entry)) for entry in document["results"]]
+    unread = [
+        row
+        for row, entry in zip(rows, document["results"], strict=True)
+        if not row.placements or len(row.placements) < len(_halves(entry))
+    ]
     return NcclRun(
         is_benchmark=True,
         collective=binary[1] if binary else None,
         jobs=1,
         ranks=ranks,
         rows=tuple(row for row in rows if row.placements),
-        unread_rows=sum(not row.placements for row in rows),
+        unread_rows=len(unread),
         failed_checks=int(checks["count"]) if checks else None,
         avg_busbw=_number(average.get("bandwidth", average.get("bandwidith"))),
         is_below_own_floor=average.get("okay") in ("false", False),
         problems=problems.build(),
     )
+
+
+def _halves(entry: Any) -> list[Any]:
+    """Some builds run only one of the two."""
+    return [half for half in (entry.get("out_of_place"), entry.get("in_place")) if half]
 
 
 def _placements(entry: Any) -> tuple[Placement, ...]:
@@ -88,8 +98,8 @@ def _placements(entry: Any) -> tuple[Placement, ...]:
             busbw,
             _number(half.get("nwrong")),
         )
-        for half in (entry.get("out_of_place"), entry.get("in_place"))
-        if half and (busbw := _number(half["bus_bw"])) is not None
+        for half in _halves(entry)
+        if (busbw := _number(half["bus_bw"])) is not None
     )
 
 

@@ -176,6 +176,12 @@ def test_json_lists_one_device_for_each_process():
     assert read_json_run(json.dumps(document)).rank_count == 16
 
 
+def test_json_with_half_of_a_row_unreadable_is_not_a_pass():
+    document = json.loads(REAL_JSON)
+    document["results"][-1]["in_place"]["bus_bw"] = "nan"
+    assert judge_run(read_json_run(json.dumps(document))).status == "error"
+
+
 @given(st.integers(0, len(REAL_JSON.rstrip()) - 1))
 def test_json_cut_anywhere_did_not_finish(length):
     assert not any(run.finished for run in read_json_and_text(REAL_JSON[:length]))
