@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, ClassVar, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -25,6 +25,9 @@ from fabverify.model.units import parse_size
 
 KeyPath = tuple[str | int, ...]
 
+# Python's stand-in for a stray byte on the command line. No file name or script can hold one.
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
+
 
 class UnknownKeyError(ValueError):
     def __init__(self, key: str, known: list[str]) -> None:
@@ -37,9 +40,14 @@ class Schema(BaseModel):
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False, arbitrary_types_allowed=True)
 
+    # The field for which a bare value stands, as `shell: ls` does for `shell: {cmd: ls}`.
+    shorthand: ClassVar[str | None] = None
+
     @model_validator(mode="before")
     @classmethod
     def _known_keys(cls, data: Any) -> Any:
+        if cls.shorthand and not isinstance(data, dict):
+            data = {cls.shorthand: data}
         if not isinstance(data, dict):
             raise ValueError("expected a mapping")
         known = [field.alias or name for name, field in cls.model_fields.items()]
@@ -55,6 +63,7 @@ AnySchema = TypeVar("AnySchema", bound=Schema)
 def validate(
     schema: type[AnySchema], data: object, locate: Callable[[KeyPath], Origin]
 ) -> AnySchema:
+    """Raises InputError for the first fault, at the line that `locate` finds for its keys."""
     try:
         return schema.model_validate(data)
     except ValidationError as error:
@@ -94,6 +103,8 @@ def as_text(value: object) -> str:
         raise ValueError("expected one value, not a list, a mapping or nothing")
     if "\0" in str(value):
         raise ValueError("holds a NUL character")
+    if _SURROGATE.search(str(value)):
+        raise ValueError("is not UTF-8 text")
     return str(value)
 
 
@@ -103,7 +114,8 @@ def _not_boolean(value: object) -> object:
     return value
 
 
-def _names(value: object) -> object:
+def as_names(value: object) -> object:
+    """A list, from one or from text such as `a, b`."""
     if isinstance(value, list):
         return value
     # In an INI file or after -e, [a, b] arrives as text.
@@ -121,11 +133,19 @@ def _lines(value: object) -> str:
 
 
 def parse_ratio(value: object) -> float:
-    match = re.fullmatch(r"(\d+(?:\.\d+)?)(?: *: *([1-9]\d*))?", as_text(value).strip())
+    match = re.fullmatch(r"(\d{1,9}(?:\.\d+)?)(?: *: *([1-9]\d{0,8}))?", as_text(value).strip())
     ratio = float(match[1]) / int(match[2] or 1) if match else 0
     if ratio < 1:
         raise ValueError(f"{value} is not a ratio of 1 or more; write one like 2 or 3:2")
     return ratio
+
+
+def parse_regex(text: str, flags: int = 0) -> re.Pattern[str]:
+    """Raises ValueError, whichever way `re` has of refusing it."""
+    try:
+        return re.compile(text, flags)
+    except (re.error, OverflowError, RecursionError) as error:
+        raise ValueError(f"not a regular expression: {error}") from None
 
 
 def _environment(variables: Mapping[str, str]) -> Mapping[str, str]:
@@ -141,7 +161,7 @@ Positive = Annotated[float, BeforeValidator(_not_boolean), Field(gt=0)]
 Ratio = Annotated[float, BeforeValidator(parse_ratio)]
 Seconds = Annotated[Positive, Field(le=86_400)]
 Size = Annotated[int, BeforeValidator(lambda value: parse_size(as_text(value))), Field(gt=0)]
-Names = Annotated[tuple[Text, ...], BeforeValidator(_names)]  # a list, or "a, b"
+Names = Annotated[tuple[Text, ...], BeforeValidator(as_names)]  # a list, or "a, b"
 Words = Annotated[tuple[Text, ...], BeforeValidator(_words)]  # a list, or a command line
 Lines = Annotated[str, BeforeValidator(_lines)]  # a list, or one text
 Environment = Annotated[Mapping[str, Text], AfterValidator(_environment)]
@@ -151,13 +171,10 @@ Lowercase = BeforeValidator(lambda value: as_text(value).lower())
 class Band(Schema):
     """A range of bus bandwidth in GB/s. A bare number is its low end."""
 
+    shorthand = "low"
+
     low: Positive
     high: Positive | None = None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_number(cls, data: Any) -> Any:
-        return data if isinstance(data, dict) else {"low": data}
 
     @model_validator(mode="after")
     def _in_order(self) -> "Band":

@@ -5,6 +5,9 @@ from dataclasses import dataclass
 from fabverify.model.errors import InputError, Origin
 
 MAX_DEPTH = 100
+MAX_VALUES = 2_000_000
+TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
+
 _LONGEST_NUMBER = 1000  # Python refuses to print much longer ones
 
 
@@ -20,7 +23,8 @@ class Table(dict[str, object]):
         self.conflicts: dict[str, str] = {}
 
     def refuse_conflicts(self) -> None:
-        for key, cause in self.conflicts.items():
+        if self.conflicts:
+            key, cause = next(iter(self.conflicts.items()))
             raise InputError(self.origins[key], cause)
 
 

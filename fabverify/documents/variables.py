@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import count
 
 from jinja2 import (
     StrictUndefined,
@@ -16,19 +17,14 @@ from jinja2 import (
     UndefinedError,
     meta,
 )
-from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from fabverify.documents.files import MAX_FILE_BYTES
-from fabverify.documents.filters import FILTERS, TESTS, lookup
-from fabverify.documents.values import Table, Unsafe, Vaulted
+from fabverify.documents.filters import new_sandbox
+from fabverify.documents.values import MAX_VALUES, Table, Unsafe, Vaulted
 from fabverify.model.errors import InputError, Origin
 from fabverify.model.units import format_size
 
-_SANDBOX = ImmutableSandboxedEnvironment(undefined=StrictUndefined, keep_trailing_newline=True)
-_SANDBOX.filters.update(FILTERS)
-_SANDBOX.tests.update(TESTS)
-_SANDBOX.globals["lookup"] = lookup
-
+_SANDBOX = new_sandbox()
 _TEMPLATE = re.compile(r"\{[{%]")
 # A value that is one expression keeps its type: "{{ nics }}" stays a list.
 _ONE_EXPRESSION = re.compile(r"\{\{-?((?:(?!\{\{|\}\}).)*?)-?\}\}\n?", re.DOTALL)
@@ -124,11 +120,12 @@ class Variables(Mapping[str, object]):
     def _run(self, template: str, origin: Origin) -> object:
         try:
             evaluate, names = _compile(template)
-            return _settled(evaluate({name: self._lookup(name) for name in names if name in self}))
+            context = {name: self._lookup(name) for name in names if name in self}
+            return _as_plain_data(evaluate(context), count(1))
         except InputError:
             raise
         except UndefinedError as error:
-            raise UndefinedVariableError(origin, self._with_hint(str(error))) from None
+            raise UndefinedVariableError(origin, self._with_vault_hint(str(error))) from None
         except TemplateAssertionError as error:
             cause = f"{error.message} Give the value with -e instead"
             raise InputError(origin, cause) from None
@@ -137,11 +134,12 @@ class Variables(Mapping[str, object]):
         except Exception as error:  # an expression can raise whatever Python can
             raise InputError(origin, f"the template failed: {error}") from None
 
-    def _with_hint(self, cause: str) -> str:
+    def _with_vault_hint(self, cause: str) -> str:
         hint = f"; if it is in the encrypted {' or '.join(self.unread)}, pass it with -e"
         return cause + hint if self.unread and hint not in cause else cause
 
     def _lookup(self, name: str) -> object:
+        """A variable that needs an undefined one is undefined too, so that `default` applies."""
         try:
             return self[name]
         except UndefinedVariableError as error:
@@ -156,14 +154,16 @@ def _compile(template: str) -> tuple[Callable[[dict[str, object]], object], set[
     return _SANDBOX.from_string(template).render, names
 
 
-def _settled(value: object) -> object:
-    """Plain data, with generators run and any undefined part raised."""
+def _as_plain_data(value: object, counter: Iterator[int]) -> object:
+    """Runs generators, and raises for any part that is undefined. `counter` counts the parts."""
+    if next(counter) > MAX_VALUES:
+        raise ValueError(f"it expands to more than {MAX_VALUES:,} values")
     if isinstance(value, Undefined):
         value._fail_with_undefined_error()
     if isinstance(value, str) and len(value) > MAX_FILE_BYTES:
         raise ValueError(f"it expands to more than {format_size(MAX_FILE_BYTES)}")
     if isinstance(value, Mapping):
-        return {str(key): _settled(item) for key, item in value.items()}
+        return {str(key): _as_plain_data(item, counter) for key, item in value.items()}
     if isinstance(value, list | tuple | range | Iterator):
-        return [_settled(item) for item in value]
+        return [_as_plain_data(item, counter) for item in value]
     return value

@@ -24,10 +24,6 @@ _MAX_GPUS_EACH = 64
 _UNFINISHED = NcclRun(is_benchmark=True, jobs=1)
 
 
-def read_json_run(text: str) -> NcclRun:
-    return _read_at(text, 0)[0]
-
-
 def read_json_and_text(text: str) -> Iterator[NcclRun]:
     """The runs in any number of JSON documents, and in the text around them."""
     position = 0
@@ -65,23 +61,33 @@ def _run(document: Any) -> NcclRun:
     problems = Problems()
     for error in filter(None, document.get("errors", ())):
         problems.add_warning(error, None)  # NCCL's last one, which may have been harmless
-    # Misspelt up to 2.17.8.
+    # nccl-tests wrote "bandwidith" up to 2.17.8.
     average = document.get("average_bus_bandwidth") or document.get("average_bus_bandwidith") or {}
     checks = document.get("out_of_bounds")
     binary = re.search(r"(\w+?)_perf", "".join(document["args"][:1]).rpartition("/")[2])
     rows = [Row(int(entry["size"]), _placements(entry)) for entry in document["results"]]
+    unread = [
+        row
+        for row, entry in zip(rows, document["results"], strict=True)
+        if not row.placements or len(row.placements) < len(_halves(entry))
+    ]
     return NcclRun(
         is_benchmark=True,
         collective=binary[1] if binary else None,
         jobs=1,
         ranks=ranks,
         rows=tuple(row for row in rows if row.placements),
-        unread_rows=sum(not row.placements for row in rows),
+        unread_rows=len(unread),
         failed_checks=int(checks["count"]) if checks else None,
         avg_busbw=_number(average.get("bandwidth", average.get("bandwidith"))),
         is_below_own_floor=average.get("okay") in ("false", False),
         problems=problems.build(),
     )
+
+
+def _halves(entry: Any) -> list[Any]:
+    """Some builds run only one of the two."""
+    return [half for half in (entry.get("out_of_place"), entry.get("in_place")) if half]
 
 
 def _placements(entry: Any) -> tuple[Placement, ...]:
@@ -92,8 +98,8 @@ def _placements(entry: Any) -> tuple[Placement, ...]:
             busbw,
             _number(half.get("nwrong")),
         )
-        for half in (entry.get("out_of_place"), entry.get("in_place"))
-        if half and (busbw := _number(half["bus_bw"])) is not None
+        for half in _halves(entry)
+        if (busbw := _number(half["bus_bw"])) is not None
     )
 
 
