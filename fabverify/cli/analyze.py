@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
-from fabverify.cli.hardware import Hardware, with_hardware_options
+from fabverify.cli.groups import with_groups
+from fabverify.cli.hardware import Hardware, describe
 from fabverify.model.errors import InputError, Origin
 from fabverify.model.text import counted
 
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
     from fabverify.hardware.description import Description
 
 
-@with_hardware_options
+@with_groups(hardware=describe)
 def analyze(
     logs: Annotated[list[str], Argument(metavar="LOG...", help="Files or folders; - is stdin.")],
     hardware: Hardware,

@@ -5,13 +5,16 @@ from typing import Annotated
 
 from typer import Exit, Option, echo
 
-from fabverify.cli import options as shared
+from fabverify.cli.ansible_flags import Flags, login_flags, task_flags
+from fabverify.cli.groups import with_groups
+from fabverify.cli.options import Inventory
 from fabverify.model.errors import InputError, Origin
-from fabverify.runner.options import DEFAULT_FORKS, RunOptions
+from fabverify.runner.options import RunOptions
 
 
+@with_groups(logins=login_flags, tasks=task_flags)
 def apply(
-    inventory: shared.Inventory,
+    inventory: Inventory,
     playbook: Annotated[
         str, Option("--playbook", "-p", metavar="NAME", help="bringup, or a file.")
     ] = "bringup",
@@ -29,18 +32,9 @@ def apply(
             help="Where the evidence goes. [default: fabverify-runs/apply-TIME]",
         ),
     ] = None,
-    limit: shared.Limit = None,
-    tags: shared.Tags = None,
-    skip_tags: shared.SkipTags = None,
-    extra_vars: shared.ExtraVars = None,
-    forks: shared.Forks = DEFAULT_FORKS,
-    user: shared.User = None,
-    private_key: shared.PrivateKey = None,
-    ask_pass: shared.AskPass = False,
-    timeout: shared.Timeout = None,
-    accept_new_host_keys: shared.AcceptNewHostKeys = False,
-    become: shared.Become = False,
-    ask_become_pass: shared.AskBecomePass = False,
+    *,
+    logins: Flags,
+    tasks: Flags,
     list_hosts: Annotated[
         bool, Option("--list-hosts", help="Print the nodes that could be changed, and stop.")
     ] = False,
@@ -52,25 +46,7 @@ def apply(
     from fabverify.runner.agenda import make_agenda
     from fabverify.runner.apply import apply as apply_playbook
 
-    options = RunOptions(
-        inventory=inventory,
-        playbook=playbook,
-        output=output,
-        limit=limit,
-        tags=shared.tags_in(tags),
-        skip_tags=shared.tags_in(skip_tags),
-        extra_vars=tuple(extra_vars or ()),
-        forks=forks,
-        user=user,
-        private_key=private_key,
-        password=shared.ask_password("SSH", "--ask-pass") if ask_pass else None,
-        timeout=timeout,
-        accept_new_host_keys=accept_new_host_keys,
-        become=become or ask_become_pass,
-        become_password=shared.ask_password("BECOME", "--ask-become-pass")
-        if ask_become_pass
-        else None,
-    )
+    options = tasks(logins(RunOptions(inventory, playbook, output)))
     if list_hosts:
         echo("\n".join(make_agenda(options).plan.nodes))
         return

@@ -7,8 +7,7 @@ from typing import Annotated
 
 from typer import BadParameter, Exit, Option, echo
 
-from fabverify.cli.history import Failing, FailOnOption, HistoryFile
-from fabverify.cli.options import Output, Playbook, Verbose
+from fabverify.cli.options import Failing, FailOnOption, HistoryFile, Output, Playbook, Verbose
 from fabverify.cli.run import run_and_report
 from fabverify.demo.faults import KINDS, default_faults, default_roce_faults, parse_fault
 from fabverify.model.text import counted

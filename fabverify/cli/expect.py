@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option, echo
 
-from fabverify.cli.hardware import Hardware, with_hardware_options
+from fabverify.cli.groups import with_groups
+from fabverify.cli.hardware import Hardware, describe
 from fabverify.model.errors import InputError, Origin
 from fabverify.model.plain import plain
 from fabverify.model.units import parse_size
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 _LARGEST_SIZE = 1 << 50
 
 
-@with_hardware_options
+@with_groups(hardware=describe)
 def expect(
     hardware: Hardware,
     size: Annotated[str, Option(metavar="BYTES", help="GiB is 2^30 bytes, GB 10^9.")] = "8GiB",
@@ -50,7 +51,7 @@ def expect(
 def _bytes(text: str) -> int:
     try:
         size = parse_size(text)
-    except (ValueError, OverflowError) as error:
+    except ValueError as error:
         raise InputError(Origin("--size"), str(error)) from None
     if not 0 < size <= _LARGEST_SIZE:
         raise InputError(Origin("--size"), "must be between 1 byte and 1024 TiB")

@@ -1,9 +1,7 @@
 """The hardware options that `expect` and `analyze` share."""
 
-import inspect
 from collections.abc import Callable
-from functools import partial, wraps
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
@@ -76,25 +74,3 @@ def describe(
     if conflict := conflict_in(told):
         raise conflict
     return told
-
-
-def with_hardware_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Gives a command the parameters of `describe`, in place of its parameter `hardware`.
-
-    Typer has no groups of options: it reads them all from one function's signature.
-    """
-    shared = inspect.signature(describe).parameters
-
-    @wraps(command)
-    def with_options(**options: Any) -> None:
-        of_hardware = {name: options.pop(name) for name in shared}
-        command(hardware=partial(describe, **of_hardware), **options)
-
-    parameters = [
-        parameter
-        for own in inspect.signature(command).parameters.values()
-        for parameter in (shared.values() if own.name == "hardware" else [own])
-    ]
-    with_options.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    with_options.__annotations__ = {each.name: each.annotation for each in parameters}
-    return with_options

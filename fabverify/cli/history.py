@@ -1,41 +1,14 @@
-"""fabverify history, and the options with which other commands use a history."""
+"""fabverify history"""
 
-from enum import Enum
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, BadParameter, Option, echo
 
 from fabverify.model.errors import InputError, Origin
-from fabverify.model.record import FailOn
 from fabverify.model.text import counted, printable
 
 _MAX_RUNS = 30
-
-
-class Failing(str, Enum):
-    ANY = "any"
-    NEW = "new"
-
-    def given(self, history: Path | None) -> FailOn:
-        """Its value, once it is known to fit the --history that was given."""
-        if self is Failing.NEW and history is None:
-            raise BadParameter("it needs --history, to know what is new", param_hint="--fail-on")
-        return self.value
-
-
-HistoryFile = Annotated[
-    Path | None,
-    Option(
-        "--history",
-        metavar="FILE",
-        readable=False,
-        help="Compare with the runs in this file, and add this one.",
-    ),
-]
-FailOnOption = Annotated[
-    Failing, Option("--fail-on", help="With new, known findings do not decide the exit code.")
-]
 
 
 def history(

@@ -7,15 +7,17 @@ from typing import Annotated
 
 from typer import Argument, BadParameter, Exit, Option, echo
 
-from fabverify.cli import options as shared
+from fabverify.cli.ansible_flags import Flags, login_flags
+from fabverify.cli.groups import with_groups
 from fabverify.model.errors import InputError, Origin
 from fabverify.model.record import EXIT_INCOMPLETE
 from fabverify.model.text import printable
-from fabverify.runner.options import DEFAULT_FORKS, RunOptions
+from fabverify.runner.options import RunOptions
 
 _INVENTORY_SUFFIXES = (".yml", ".yaml", ".ini", ".json", ".txt")
 
 
+@with_groups(logins=login_flags)
 def init(
     hosts: Annotated[
         list[str] | None,
@@ -30,20 +32,14 @@ def init(
     output: Annotated[
         Path, Option("--output", "-o", metavar="DIR", help="Where the project goes.")
     ] = Path(),
-    limit: shared.Limit = None,
-    extra_vars: shared.ExtraVars = None,
-    forks: shared.Forks = DEFAULT_FORKS,
-    user: shared.User = None,
-    private_key: shared.PrivateKey = None,
-    ask_pass: shared.AskPass = False,
-    timeout: shared.Timeout = None,
-    accept_new_host_keys: shared.AcceptNewHostKeys = False,
+    *,
+    logins: Flags,
 ) -> None:
     """Start a project: an inventory, playbooks to edit and a Jenkinsfile. Overwrites nothing."""
     from fabverify.bringup.starter import INVENTORY
     from fabverify.runner.starting import write_project
 
-    inventory, text = output / INVENTORY, None
+    inventory, text, flags = output / INVENTORY, None, ""
     if like and not hosts:
         raise BadParameter("--like needs HOSTS")
     if hosts:
@@ -51,23 +47,14 @@ def init(
             raise InputError(
                 Origin(str(inventory)), "it exists; choose another folder with --output"
             )
-        options = RunOptions(
-            inventory=_source(hosts),
-            limit=limit,
-            extra_vars=tuple(extra_vars or ()),
-            forks=forks,
-            user=user,
-            private_key=private_key,
-            password=shared.ask_password("SSH", "--ask-pass") if ask_pass else None,
-            timeout=timeout,
-            accept_new_host_keys=accept_new_host_keys,
-        )
+        options = logins(RunOptions(_source(hosts)))
+        flags = "" if options.password is None else " -k"
         text = _probed_inventory(options, like)
     for path, is_new in write_project(output, text).items():
         echo(f"wrote {path}" if is_new else f"kept  {path}, which exists")
     first = "confirm the probed values in" if hosts else "name your nodes in"
     echo(f"\nNext, {first} {inventory}, and then:")
-    echo(f"  fabverify run {shlex.quote(str(inventory))} -p preflight{' -k' * ask_pass}")
+    echo(f"  fabverify run {shlex.quote(str(inventory))} -p preflight{flags}")
 
 
 def _source(hosts: list[str]) -> Path:

@@ -1,12 +1,12 @@
 """Arguments and options that several commands share."""
 
-from getpass import getpass
+from enum import Enum
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, BadParameter, Option
 
-from fabverify.model.errors import InputError, Origin
+from fabverify.model.record import FailOn
 
 
 def _not_empty(text: str) -> Path:
@@ -45,34 +45,28 @@ ExtraVars = Annotated[
 Verbose = Annotated[
     int, Option("--verbose", "-v", count=True, show_default=False, help="Show every finding.")
 ]
-Tags = Annotated[
-    list[str] | None, Option("--tags", "-t", metavar="TAGS", help="Only tasks with these tags.")
-]
-SkipTags = Annotated[list[str] | None, Option(metavar="TAGS", help="No tasks with these tags.")]
-Forks = Annotated[int, Option("--forks", "-f", min=1, metavar="N", help="Logins at a time.")]
-User = Annotated[str | None, Option("--user", "-u", metavar="NAME", help="Log in as this user.")]
-PrivateKey = Annotated[
-    str | None, Option("--private-key", "--key-file", metavar="FILE", help="Log in with it.")
-]
-AskPass = Annotated[bool, Option("--ask-pass", "-k", help="Ask for the SSH password.")]
-Timeout = Annotated[
-    float | None, Option("--timeout", "-T", metavar="SECONDS", help="For connecting. [default: 10]")
-]
-AcceptNewHostKeys = Annotated[
-    bool, Option("--accept-new-host-keys", help="Trust and save unknown keys; never changed ones.")
-]
-Become = Annotated[bool, Option("--become", "-b", help="Use sudo for what needs root.")]
-AskBecomePass = Annotated[
-    bool, Option("--ask-become-pass", "-K", help="Ask for sudo's password. Implies -b.")
-]
 
 
-def tags_in(arguments: list[str] | None) -> frozenset[str]:
-    return frozenset(" ".join(arguments or ()).replace(",", " ").split())
+class Failing(str, Enum):
+    ANY = "any"
+    NEW = "new"
+
+    def given(self, history: Path | None) -> FailOn:
+        """Its value, once it is known to fit the --history that was given."""
+        if self is Failing.NEW and history is None:
+            raise BadParameter("it needs --history, to know what is new", param_hint="--fail-on")
+        return self.value
 
 
-def ask_password(kind: str, flag: str) -> str:
-    try:
-        return getpass(f"{kind} password: ")
-    except EOFError:
-        raise InputError(Origin(flag), "there is no terminal to ask on") from None
+HistoryFile = Annotated[
+    Path | None,
+    Option(
+        "--history",
+        metavar="FILE",
+        readable=False,
+        help="Compare with the runs in this file, and add this one.",
+    ),
+]
+FailOnOption = Annotated[
+    Failing, Option("--fail-on", help="With new, known findings do not decide the exit code.")
+]

@@ -5,20 +5,29 @@ from typing import Annotated
 
 from typer import Context, Exit, Option, echo
 
-from fabverify.cli import options as shared
-from fabverify.cli.history import Failing, FailOnOption, HistoryFile
-from fabverify.cli.options import ExtraVars, Inventory, Limit, Output, Playbook, Verbose
+from fabverify.cli.ansible_flags import Flags, login_flags, task_flags
+from fabverify.cli.groups import with_groups
+from fabverify.cli.options import (
+    Failing,
+    FailOnOption,
+    HistoryFile,
+    Inventory,
+    Output,
+    Playbook,
+    Verbose,
+)
 from fabverify.model.errors import InputError, Origin
 from fabverify.model.record import RunRecord
 from fabverify.model.text import printable
 from fabverify.model.units import parse_duration
-from fabverify.runner.options import DEFAULT_FORKS, RunOptions
+from fabverify.runner.options import DEFAULT_PLAYBOOK, RunOptions
 
 
+@with_groups(logins=login_flags, tasks=task_flags)
 def run(
     context: Context,
     inventory: Inventory,
-    playbook: Playbook = "acceptance",
+    playbook: Playbook = DEFAULT_PLAYBOOK,
     output: Output = None,
     junit: Annotated[
         Path | None, Option(metavar="FILE", help="Write the JUnit report here as well.")
@@ -30,18 +39,9 @@ def run(
     strict: Annotated[bool, Option("--strict", help="Also fail on warnings and skips.")] = False,
     history: HistoryFile = None,
     fail_on: FailOnOption = Failing.ANY,
-    limit: Limit = None,
-    tags: shared.Tags = None,
-    skip_tags: shared.SkipTags = None,
-    extra_vars: ExtraVars = None,
-    forks: shared.Forks = DEFAULT_FORKS,
-    user: shared.User = None,
-    private_key: shared.PrivateKey = None,
-    ask_pass: shared.AskPass = False,
-    timeout: shared.Timeout = None,
-    accept_new_host_keys: shared.AcceptNewHostKeys = False,
-    become: shared.Become = False,
-    ask_become_pass: shared.AskBecomePass = False,
+    *,
+    logins: Flags,
+    tasks: Flags,
     list_hosts: Annotated[
         bool, Option("--list-hosts", help="Print the nodes that would be checked, and stop.")
     ] = False,
@@ -66,21 +66,8 @@ def run(
         max_seconds=None if max_time is None else _seconds(max_time),
         history=history,
         fail_on=fail_on.given(history),
-        limit=limit,
-        tags=shared.tags_in(tags),
-        skip_tags=shared.tags_in(skip_tags),
-        extra_vars=tuple(extra_vars or ()),
-        forks=forks,
-        user=user,
-        private_key=private_key,
-        password=shared.ask_password("SSH", "--ask-pass") if ask_pass else None,
-        timeout=timeout,
-        accept_new_host_keys=accept_new_host_keys,
-        become=become or ask_become_pass,
-        become_password=shared.ask_password("BECOME", "--ask-become-pass")
-        if ask_become_pass
-        else None,
     )
+    options = tasks(logins(options))
     if list_hosts:
         from fabverify.runner.plan import make_plan
 

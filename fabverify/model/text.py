@@ -1,6 +1,7 @@
-"""Makes text from a node safe to print and to put in XML."""
+"""Small operations on text, above all making a node's safe to print and to put in XML."""
 
 import re
+from collections.abc import Iterable
 
 _ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\))")
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
@@ -21,3 +22,8 @@ def excerpt(text: str, limit: int = 200) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def words_in(texts: Iterable[object]) -> tuple[str, ...]:
+    """Of lists as people type them, with commas or spaces."""
+    return tuple(word for text in texts for word in str(text).replace(",", " ").split())

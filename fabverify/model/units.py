@@ -6,7 +6,7 @@ KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 
 _NUMBER = r"(\d{1,6}(?:\.\d+)?) *"
 _DURATION = re.compile(rf"(?:{_NUMBER}h *)?(?:{_NUMBER}m(?:in)? *)?(?:{_NUMBER}s?)?")
-_SIZE = re.compile(r"(\d+(?:\.\d+)?) *(?:([KMGT])(iB|B)?|B)?", re.IGNORECASE)
+_SIZE = re.compile(r"(\d{1,20}(?:\.\d+)?) *(?:([KMGT])(iB|B)?|B)?", re.IGNORECASE)
 
 
 def parse_size(text: str) -> int:

@@ -14,6 +14,7 @@ from fabverify.inventory.nodes import Node
 from fabverify.inventory.patterns import select
 from fabverify.model.errors import InputError, Origin
 from fabverify.model.target import Target
+from fabverify.model.text import words_in
 from fabverify.playbook.plays import Play, Task
 from fabverify.playbook.reader import find_playbook, read_playbook
 from fabverify.runner.options import RunOptions
@@ -45,7 +46,7 @@ class Act:
             if task.module == "check" and scope.holds(task):
                 texts = texts_of(task.arguments, scope.variables_with({}))
                 try:
-                    yield from checks_matching(" ".join(texts).replace(",", " ").split())
+                    yield from checks_matching(words_in(texts))
                 except ValueError as error:
                     raise InputError(task.arguments.origin, str(error)) from None
 

@@ -10,6 +10,7 @@ from fabverify.checks.fabric.check import FabricCheck
 from fabverify.documents.variables import Layer, UndefinedVariableError, Variables
 from fabverify.inventory.listing import secrets_in
 from fabverify.inventory.nodes import Node
+from fabverify.model.text import words_in
 from fabverify.playbook.plays import Task
 from fabverify.runner.site import Site
 from fabverify.switches.cable_plan import PlannedCable, read_cable_plan
@@ -54,8 +55,7 @@ class FabricPlanner:
         if not (anyone := [*nodes, *self.switch_names]):
             return None
         written = self._hostvars[anyone[0]].render(task.arguments.value, task.arguments.origin)
-        texts = written if isinstance(written, list) else [written]
-        globs = [glob for text in texts for glob in str(text).replace(",", " ").split()]
+        globs = words_in(written if isinstance(written, list) else [written])
         checks = tuple(c for c in FABRIC_CHECKS if any(fnmatchcase(c.id, glob) for glob in globs))
         switches = [name for name in self.switch_names if checks and self._holds(task, name)]
         hosts = (*nodes, *switches)

@@ -20,6 +20,7 @@ from fabverify.inventory.patterns import select
 from fabverify.inventory.store import HostVars
 from fabverify.model.errors import InputError, Origin, suggestion
 from fabverify.model.secrets import is_secret_name
+from fabverify.model.text import words_in
 from fabverify.playbook.modules import Command, Nccl, Perftest
 from fabverify.playbook.plays import Play, Task
 from fabverify.playbook.reader import find_playbook, read_playbook
@@ -168,8 +169,7 @@ def _tasks(
 def _check_tasks(task: Task, hosts: Sequence[str], hostvars: HostVars) -> Iterator[PlannedTask]:
     by_patterns: dict[tuple[str, ...], list[str]] = {}
     for host in hosts:
-        texts = texts_of(task.arguments, hostvars[host])
-        patterns = tuple(word for text in texts for word in text.replace(",", " ").split())
+        patterns = words_in(texts_of(task.arguments, hostvars[host]))
         by_patterns.setdefault(patterns, []).append(host)
     for patterns, alike in by_patterns.items():
         try:

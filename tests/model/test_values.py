@@ -29,7 +29,7 @@ def test_sizes(text, size):
     assert parse_size(text) == size
 
 
-@pytest.mark.parametrize("text", ["8Gb", "", "-1G", "8 gigs"])
+@pytest.mark.parametrize("text", ["8Gb", "", "-1G", "8 gigs", "9" * 400])
 def test_unclear_sizes_are_refused(text):
     with pytest.raises(ValueError, match=r"bits or bytes|not a size"):
         parse_size(text)

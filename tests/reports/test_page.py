@@ -112,6 +112,12 @@ def test_a_slow_job_is_named_and_drawn_below_the_band():
     assert plot.FOOT > plot.y(last.least) > plot.y(last.low) > plot.y(last.middle) > plot.TOP
 
 
+def test_the_built_in_benchmark_is_drawn_too():
+    (curve,) = by_size([job(["n1"], 400, program="the built-in benchmark")[0]])
+
+    assert curve.steps[-1].middle == 400
+
+
 def test_node_counts_are_compared_at_one_size_for_one_algorithm():
     jobs = [
         job("a", 480, sizes=(GIB, 8 * GIB)),

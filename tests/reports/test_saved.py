@@ -87,6 +87,7 @@ def test_a_record_comes_back_as_it_was_saved(record, tmp_path):
         (lambda text: text.replace('"schema": 1', '"schema": 2'), "it has schema 2"),
         (lambda text: text.replace('"status": "fail"', '"status": 1'), "results.0.status: "),
         (lambda text: text.replace('["gpu001"]', "[]"), "results.0.hosts: it is empty"),
+        (lambda text: text.replace('"nodes": ', '"nodes": ' + "9" * 400), "coverage.nodes: "),
         (lambda text: text.replace("2026-01-01T", "today "), "started: "),
         (
             lambda text: text.replace('"verdict": "fail"', '"verdict": "pass"'),
