@@ -43,8 +43,8 @@ def apply(
     from fabverify.bringup.outcome import Proposal
     from fabverify.bringup.summary import outcome_lines, proposal_lines
     from fabverify.cli.terminal import Screen, TerminalProgress
-    from fabverify.runner.agenda import make_agenda
-    from fabverify.runner.apply import apply as apply_playbook
+    from fabverify.runner.apply.agenda import make_agenda
+    from fabverify.runner.apply.rollout import apply as apply_playbook
 
     options = tasks(logins(RunOptions(inventory, playbook, output)))
     if list_hosts:

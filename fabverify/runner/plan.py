@@ -24,7 +24,7 @@ from fabverify.model.text import words_in
 from fabverify.playbook.modules import Command, Nccl, Perftest
 from fabverify.playbook.plays import Play, Task
 from fabverify.playbook.reader import find_playbook, read_playbook
-from fabverify.runner.fabric_plan import FabricPlanner, FabricTask
+from fabverify.runner.fabric.plan import FabricPlanner, FabricTask
 from fabverify.runner.options import RunOptions
 from fabverify.runner.site import read_site
 from fabverify.stages.stage import Stage

@@ -9,14 +9,14 @@ from fabverify.model.hostlist import fold
 from fabverify.model.results import Finding
 from fabverify.model.text import counted
 from fabverify.runner.assumed import assumed_nodes
+from fabverify.runner.benchmarks.launching import Launcher
+from fabverify.runner.benchmarks.rounds import StageRun, stage_runs
 from fabverify.runner.fleet import MAX_GLANCES_AT_ONCE, Fleet, open_scratch_fleet
-from fabverify.runner.launching import Launcher
 from fabverify.runner.ledger import Ledger
 from fabverify.runner.options import RunOptions
 from fabverify.runner.plan import PlannedPlay, make_plan
 from fabverify.runner.progress import Progress
-from fabverify.runner.retest import Retest
-from fabverify.runner.rounds import StageRun, stage_runs
+from fabverify.runner.retest.earlier_run import Retest
 from fabverify.runner.survey import survey
 from fabverify.stages.stage import Stage
 

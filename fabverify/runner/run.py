@@ -10,22 +10,22 @@ from pathlib import Path
 from fabverify.inventory.nodes import Node
 from fabverify.model.errors import InputError
 from fabverify.model.record import RunRecord, Stop
+from fabverify.runner.benchmarks.launching import Launcher
+from fabverify.runner.benchmarks.rounds import stage_runs
 from fabverify.runner.checking import run_checks
-from fabverify.runner.fabric_plan import FabricTask
+from fabverify.runner.fabric.inspection import Inspector
+from fabverify.runner.fabric.plan import FabricTask
 from fabverify.runner.fleet import Fleet, open_fleet
-from fabverify.runner.inspection import Inspector
-from fabverify.runner.launching import Launcher
 from fabverify.runner.ledger import Ledger
 from fabverify.runner.options import RunOptions
 from fabverify.runner.output import Output
 from fabverify.runner.plan import Plan, make_plan
 from fabverify.runner.progress import Progress
 from fabverify.runner.remembering import least_recently_tested_first, with_history
-from fabverify.runner.retest import Retest
-from fabverify.runner.rounds import stage_runs
+from fabverify.runner.retest.earlier_run import Retest
 from fabverify.runner.signals import Interrupted, OutOfTime, Signals
+from fabverify.runner.slurm.turns import logins_of, turns
 from fabverify.runner.survey import Surveyed, survey
-from fabverify.runner.turns import logins_of, turns
 from fabverify.stages.stage import Stage
 
 _UNFINISHED = Stop("it is still running, or it was killed")

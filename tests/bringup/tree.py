@@ -7,7 +7,7 @@ from fabverify.bringup.wishes import refuse_rivals
 from fabverify.demo.administration import equip
 from fabverify.demo.node import SimulatedNode
 from fabverify.demo.tree import link_utilities
-from fabverify.runner.agenda import make_agenda
+from fabverify.runner.apply.agenda import make_agenda
 from fabverify.runner.options import RunOptions
 
 

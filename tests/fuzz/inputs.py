@@ -23,7 +23,7 @@ with atheris.instrument_imports(include=["fabverify"]):
     from fabverify.inventory.patterns import select
     from fabverify.inventory.reader import read_inventory
     from fabverify.model.errors import InputError, Origin
-    from fabverify.runner.agenda import make_agenda
+    from fabverify.runner.apply.agenda import make_agenda
     from fabverify.runner.options import RunOptions
     from fabverify.runner.plan import make_plan
     from fabverify.runner.site import read_site

@@ -51,7 +51,7 @@ def test_in_perftests_parser_it_leaves_the_other_benchmarks(inventory, tmp_path,
 
 
 def test_in_reading_the_fabric_it_leaves_the_nodes_checks(inventory, tmp_path, monkeypatch):
-    monkeypatch.setattr("fabverify.runner.inspection.switch_ports", bug)
+    monkeypatch.setattr("fabverify.runner.fabric.inspection.switch_ports", bug)
 
     run = fabverify("run", inventory, "-p", "preflight", output=tmp_path)
 

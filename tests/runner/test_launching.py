@@ -12,8 +12,8 @@ from fabverify.playbook.modules import Nccl
 from fabverify.remote.script import Reply
 from fabverify.remote.session import Trouble
 from fabverify.remote.transcript import Transcript
+from fabverify.runner.benchmarks.launching import Launcher
 from fabverify.runner.fleet import Answer
-from fabverify.runner.launching import Launcher
 from fabverify.runner.room import make_room
 from fabverify.stages.job import Job, Member
 from tests.runner.stage_bench import nodes_like

@@ -12,7 +12,7 @@ from fabverify.reports.files import replace_file
 from fabverify.reports.json_report import json_report
 from fabverify.runner.options import RunOptions
 from fabverify.runner.plan import make_plan
-from fabverify.runner.retest import Retest
+from fabverify.runner.retest.earlier_run import Retest
 
 HOSTS = tuple("abcdefgh")
 LOG = "evidence/log.txt"

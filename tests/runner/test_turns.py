@@ -12,12 +12,12 @@ from fabverify.model.record import RunRecord
 from fabverify.model.target import Target
 from fabverify.playbook.modules import Nccl
 from fabverify.remote.slurm import node_list
+from fabverify.runner.benchmarks.rounds import stage_runs
 from fabverify.runner.ledger import Ledger
 from fabverify.runner.plan import Plan, PlannedPlay, PlannedTask
-from fabverify.runner.rounds import stage_runs
 from fabverify.runner.signals import OutOfTime
-from fabverify.runner.slurm import Grant, View
-from fabverify.runner.turns import turns
+from fabverify.runner.slurm.client import Grant, View
+from fabverify.runner.slurm.turns import turns
 from fabverify.stages.stage import Stage
 from tests.facts.test_slurm import line
 from tests.runner.stage_bench import MadeUpLauncher, nodes_like
@@ -39,7 +39,7 @@ def play(monkeypatch):
             yield Grant("7", frozenset(request.among[: request.most]))
 
         slurm = SimpleNamespace(login=None, look=lambda: view, holding=holding)
-        monkeypatch.setattr("fabverify.runner.turns.Slurm", lambda *_: slurm)
+        monkeypatch.setattr("fabverify.runner.slurm.queue.Slurm", lambda *_: slurm)
         nodes = nodes_like(len(listed), each=lambda _: {"connection": "slurm", **settings})
         # Slurm knows them only by their ansible_host.
         described = tuple(

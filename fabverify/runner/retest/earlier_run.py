@@ -1,4 +1,4 @@
-"""`run --retest`: reads the earlier run, narrows the plan by it, and merges the two records."""
+"""Reads the earlier run, narrows the plan by it, and merges the two records."""
 
 import os
 import shutil
@@ -13,8 +13,8 @@ from fabverify.model.results import WAYS_IN
 from fabverify.reports.saved import read_saved_run
 from fabverify.runner.options import DEFAULT_PLAYBOOK, RunOptions, folder_of_run
 from fabverify.runner.plan import Plan
-from fabverify.runner.reopening import reopen, topics_of
-from fabverify.runner.signoff import Terms, sign_off
+from fabverify.runner.retest.reopening import reopen, topics_of
+from fabverify.runner.retest.signoff import Terms, sign_off
 from fabverify.stages.stage import Stage
 
 _OPTION = Origin("--retest")

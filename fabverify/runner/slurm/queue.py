@@ -1,112 +1,34 @@
-"""Splits a plan into turns, each for the nodes that are ours at the time.
-
-Without Slurm there is one. With it, the idle nodes come first and the busy ones follow in batches.
-A turn is one allocation, held through collection, benchmarks and retests.
-"""
+"""Asks Slurm for nodes until all have had their turn: the idle first, then the busy in batches."""
 
 import time
-from collections import defaultdict
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import replace
 
 from fabverify.facts.slurm import SlurmNode, allocatable
 from fabverify.inventory.nodes import Node
-from fabverify.inventory.settings import Settings
 from fabverify.model.hostlist import fold
 from fabverify.model.results import PREFLIGHT, Finding, result_of, skipped
-from fabverify.model.target import Target
 from fabverify.model.text import counted
 from fabverify.remote.slurm import Allocation, Seat
 from fabverify.runner.fleet import Fleet
 from fabverify.runner.ledger import Ledger
-from fabverify.runner.plan import Plan, PlannedPlay, PlannedTask
-from fabverify.runner.pyxis import container_arguments, import_image, remove_containers
-from fabverify.runner.slurm import Grant, Request, Slurm, SlurmError, View
-from fabverify.stages.stage import Stage
+from fabverify.runner.plan import Plan
+from fabverify.runner.slurm.client import Grant, Request, Slurm, SlurmError, View
+from fabverify.runner.slurm.pyxis import container_arguments, import_image, remove_containers
+from fabverify.runner.slurm.seating import login_of, part_of
 
 _SECONDS_FOR_IDLE_NODES = 20
 _BATCHES_IN_VIEW = 8
 _CHECK = "slurm.allocation"
-_NOT_SHARED = {"slurm_node", "slurm_mpi"}
 
 
-def turns(plan: Plan, fleet: Fleet, ledger: Ledger) -> Generator[Plan, None, None]:
-    """Close it: that is what gives an allocation back when a turn ends early."""
-    has_benchmarks = any(isinstance(task.action, Stage) for task in plan.tasks)
-    by_request: defaultdict[tuple[object, ...], list[Node]] = defaultdict(list)
-    for node in plan.nodes.values():
-        settings = node.settings
-        needs_job = settings.connection == "slurm" or (
-            settings.launcher == "srun" and has_benchmarks
-        )
-        by_request[_request_of(settings) if needs_job else ()].append(node)
-    without_slurm = by_request.pop((), [])
-    with ExitStack() as stack:
-        slurms = [_SlurmTurns(plan, nodes, fleet, ledger) for nodes in by_request.values()]
-        for slurm in slurms:
-            stack.callback(slurm.settle, has_benchmarks=has_benchmarks)
-        if not slurms:
-            yield plan
-        elif without_slurm:
-            yield _part(plan, {node.name: None for node in without_slurm})
-        for slurm in slurms:
-            yield from slurm.all()
-
-
-def logins_of(plan: Plan) -> Iterator[Target]:
-    """Whatever the controller may log in to."""
-    nodes = [node for play in plan.plays for node in play.nodes]
-    yield from (node.target for node in nodes if node.settings.connection == "ssh")
-    yield from {_login_of(node) for node in nodes if node.settings.slurm_login}
-
-
-def _request_of(settings: Settings) -> tuple[object, ...]:
-    """Nodes that differ in these cannot be in one job."""
-    return tuple(v for name, v in settings if name.startswith("slurm_") and name not in _NOT_SHARED)
-
-
-def _part(plan: Plan, present: Mapping[str, Seat | None]) -> Plan:
-    """It counts the hosts that are elsewhere, lest a node on its own pass for the whole cluster."""
-    left_out = plan.nodes.keys() - present.keys()  # switches stay
-
-    def of_task(task: PlannedTask) -> PlannedTask:
-        hosts = tuple(host for host in task.hosts if host not in left_out)
-        return replace(task, hosts=hosts, elsewhere=len(task.hosts) - len(hosts))
-
-    def of_play(play: PlannedPlay) -> PlannedPlay:
-        nodes = tuple(_seated(n, present[n.name]) for n in play.nodes if n.name in present)
-        return PlannedPlay(nodes, tuple(map(of_task, play.tasks)), len(play.nodes) - len(nodes))
-
-    return replace(plan, plays=tuple(map(of_play, plan.plays)))
-
-
-def _seated(node: Node, seat: Seat | None) -> Node:
-    """With a container, whatever runs as a job enters it through a step of its own."""
-    if not seat:
-        return node
-    prefix = (*seat.into_container, *node.settings.command_prefix)
-    settings = node.settings.model_copy(update={"command_prefix": prefix})
-    return replace(node, target=seat, settings=settings)
-
-
-def _login_of(node: Node) -> Target:
-    """It is reached as the nodes are, but for the user and the port that the setting gives."""
-    if not (login := node.settings.slurm_login):
-        return Target("this machine", "localhost", local=True)
-    user, _, rest = login.rpartition("@")
-    host, _, port = rest.partition(":")
-    target = replace(node.target, name=host, address=host, local=False)
-    return replace(target, user=user or target.user, port=int(port) if port else target.port)
-
-
-class _SlurmTurns:
+class SlurmQueue:
     """Every list of nodes here is in the plan's order, and by Slurm's names."""
 
     def __init__(self, plan: Plan, nodes: Sequence[Node], fleet: Fleet, ledger: Ledger) -> None:
         self._plan, self._fleet, self._ledger = plan, fleet, ledger
         self._settings = nodes[0].settings
-        self._slurm = Slurm(_login_of(nodes[0]), self._settings, fleet)
+        self._slurm = Slurm(login_of(nodes[0]), self._settings, fleet)
         self._unserved = {node.name: node for node in nodes}  # by the inventory's names
         self._nodes: dict[str, Node] = {}
         self._served: set[str] = set()
@@ -239,7 +161,7 @@ class _SlurmTurns:
             for host in ready:
                 self._conclude(host, Finding("pass", "granted"), view.evidence)
             self._served.update(ready)
-            yield _part(self._plan, ready)
+            yield part_of(self._plan, ready)
         finally:
             remove_containers(list(seats.values()), self._slurm)
 

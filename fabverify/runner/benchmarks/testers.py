@@ -15,8 +15,8 @@ from fabverify.facts.probe import Unknown
 from fabverify.model.benchmarks import Measurement
 from fabverify.model.results import Finding, crashed
 from fabverify.playbook.modules import Nccl, Perftest
+from fabverify.runner.benchmarks.launching import Launcher
 from fabverify.runner.fleet import Answer, Errand, Fleet
-from fabverify.runner.launching import Launcher
 from fabverify.runner.ledger import Ledger
 from fabverify.runner.survey import Surveyed
 from fabverify.stages.bounds import Setting

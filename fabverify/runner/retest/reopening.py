@@ -7,7 +7,7 @@ from itertools import chain, zip_longest
 
 from fabverify.model.record import RunRecord
 from fabverify.model.results import POSTFLIGHT, Result
-from fabverify.runner.fabric_plan import FabricTask
+from fabverify.runner.fabric.plan import FabricTask
 from fabverify.runner.plan import Plan, PlannedPlay, PlannedTask
 from fabverify.stages.stage import Stage
 

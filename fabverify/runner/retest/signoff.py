@@ -10,7 +10,7 @@ from fabverify.model.benchmarks import Measurement
 from fabverify.model.hostlist import fold
 from fabverify.model.record import RUN_COMPLETE, Coverage, RunRecord, completeness, cut_off_hosts
 from fabverify.model.results import POSTFLIGHT, WAYS_IN, WORST_FIRST, Finding, Result, result_of
-from fabverify.runner.reopening import LEFT_OUT, Topic, benchmark_topic, topic_of
+from fabverify.runner.retest.reopening import LEFT_OUT, Topic, benchmark_topic, topic_of
 
 _ANSWERS = ("pass", "warn", "fail")
 _OTHER_GPUS = Finding(

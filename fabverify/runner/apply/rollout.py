@@ -1,4 +1,4 @@
-"""`apply`: look, propose, change in batches, and look again."""
+"""Look, propose, change in batches, and look again."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -26,8 +26,8 @@ from fabverify.facts.probe import Unknown
 from fabverify.model.errors import InputError, Origin
 from fabverify.model.results import Finding, Result
 from fabverify.model.secrets import Redactor
-from fabverify.runner.agenda import Agenda, Facts, make_agenda
-from fabverify.runner.changing import Changer
+from fabverify.runner.apply.agenda import Agenda, Facts, make_agenda
+from fabverify.runner.apply.changing import Changer
 from fabverify.runner.checking import run_checks
 from fabverify.runner.claims import CLAIMED
 from fabverify.runner.fleet import Errand, Fleet, open_fleet

@@ -10,12 +10,12 @@ from fabverify.checks.fabric.readings import Sweep
 from fabverify.model.errors import InputError
 from fabverify.model.results import PREFLIGHT, crashed, result_of
 from fabverify.reports.files import replace_file
-from fabverify.runner.fabric_plan import FabricScope, FabricTask
+from fabverify.runner.fabric.plan import FabricScope, FabricTask
+from fabverify.runner.fabric.sweeping import Sweeper
+from fabverify.runner.fabric.switch_reading import read_switches, with_later_ports
 from fabverify.runner.fleet import Fleet
 from fabverify.runner.ledger import Ledger
 from fabverify.runner.survey import Surveyed
-from fabverify.runner.sweeping import Sweeper
-from fabverify.runner.switch_reading import read_switches, with_later_ports
 from fabverify.switches.cable_plan import cable_plan_text
 from fabverify.switches.names import short_name
 

@@ -9,7 +9,7 @@ from fabverify.model.text import excerpt
 from fabverify.remote.script import Script, Step
 from fabverify.remote.slurm import Seat, node_list
 from fabverify.runner.fleet import Errand, Fleet
-from fabverify.runner.slurm import FOLDER, Slurm
+from fabverify.runner.slurm.client import FOLDER, Slurm
 
 _NAME = "--container-name"
 

@@ -7,10 +7,10 @@ from fabverify.checks.tools import Way
 from fabverify.model.results import Finding
 from fabverify.playbook.modules import Nccl
 from fabverify.remote.slurm import Allocation, Seat
-from fabverify.runner.direct import conduct
+from fabverify.runner.benchmarks.direct import conduct
 from fabverify.runner.fleet import MAX_JOBS_AT_ONCE, Errand, Fleet
 from fabverify.runner.room import make_room
-from fabverify.runner.slurm import revocation
+from fabverify.runner.slurm.client import revocation
 from fabverify.runner.survey import Surveyed
 from fabverify.stages.choice import Choice, why_unstarted
 from fabverify.stages.direct import direct_summary

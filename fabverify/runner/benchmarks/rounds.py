@@ -10,15 +10,15 @@ from fabverify.diagnosis.samples import against_peers, merged, on_shared_uplinks
 from fabverify.diagnosis.trials import Lineup, Trial
 from fabverify.model.results import Finding
 from fabverify.playbook.modules import Nccl
+from fabverify.runner.benchmarks.launching import Launcher
+from fabverify.runner.benchmarks.testers import NcclTester, PerftestTester, Tester, Venue, Volley
 from fabverify.runner.claims import CLAIMED
 from fabverify.runner.fleet import Fleet
 from fabverify.runner.idleness import not_idle
-from fabverify.runner.launching import Launcher
 from fabverify.runner.ledger import Ledger
 from fabverify.runner.plan import PlannedTask
 from fabverify.runner.signals import OutOfTime
 from fabverify.runner.survey import Surveyed
-from fabverify.runner.testers import NcclTester, PerftestTester, Tester, Venue, Volley
 from fabverify.stages.eligibility import (
     HARMLESS,
     OUT_OF_TIME,

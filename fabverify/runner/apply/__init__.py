@@ -1,0 +1,1 @@
+"""`apply`: the only part of the runner that changes nodes."""

@@ -1,0 +1,1 @@
+"""Reads what lies between the nodes, subnets and switches, and runs its checks."""
