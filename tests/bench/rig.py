@@ -5,6 +5,7 @@ Each host is a loopback address. Its hardware is the demo's, with a real H100's 
 
 import compileall
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -163,8 +164,8 @@ def inventory(count, **more):
 @dataclass
 class Cost:
     wall: float
-    cpu: float  # of the command and the processes that it waited for
-    mebibytes: float  # of the largest of those
+    cpu: float  # of the command, the processes that it waited for, and its SSH masters
+    mebibytes: float  # of the largest process
     output: str
 
 
@@ -179,4 +180,18 @@ def measured(command, **options):
         log.seek(0)
         output = log.read()
     assert status == 0, output[-3000:]
-    return Cost(wall, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, output)
+    cpu = usage.ru_utime + usage.ru_stime + _end_ssh_masters()
+    return Cost(wall, cpu, usage.ru_maxrss / 1024, output)
+
+
+def _end_ssh_masters():
+    """Their CPU seconds. Ansible leaves them behind, so they have become this process's children."""
+    found = subprocess.run(["pgrep", "-x", "-P", "1", "ssh"], capture_output=True, text=True)
+    seconds = 0
+    for pid in map(int, found.stdout.split()):
+        os.kill(pid, signal.SIGTERM)
+        usage = os.wait4(pid, 0)[2]
+        seconds += usage.ru_utime + usage.ru_stime
+    if seconds:
+        print(f"(SSH masters took {seconds:.1f} CPU s of the next row)", file=sys.stderr)
+    return seconds

@@ -108,14 +108,19 @@ def rounds():
     rig.replay()
     task = {"nccl": {"scope": "pair", "algorithm": "ring", "min_size": "8GiB"}}
     write(HOME / "pairs.yml", yaml.safe_dump([{"hosts": "all", "tasks": [task]}]))
-    print("\n| Pairs | From the first job's start to the last one's end, s |\n|---|---|")
+    print("\n| Pairs | The jobs, s | With the look at the GPUs before them, s |\n|---|---|---|")
     for pairs in (1, PAIRS):
-        write(HOME / "job_times", "")
+        for log in ("job_times", "look_times"):
+            write(HOME / log, "")
         mpi_host = "{{ inventory_hostname }}"
         fabverify(2 * pairs, "-p", HOME / "pairs.yml", "-f8", fabverify_mpi_host=mpi_host)
-        times = list(map(float, (HOME / "job_times").read_text().split()))
-        assert len(times) == 2 * pairs
-        print(f"| {pairs} | {max(times) - min(times):.1f} |")
+        jobs, looks = times_in("job_times"), times_in("look_times")
+        assert len(jobs) == len(looks) == 2 * pairs
+        print(f"| {pairs} | {max(jobs) - min(jobs):.1f} | {max(jobs) - min(looks):.1f} |")
+
+
+def times_in(log):
+    return list(map(float, (HOME / log).read_text().split()))
 
 
 def main(parts):
