@@ -59,12 +59,12 @@ class Fleet:
 
     def glance(self, folder: str, errands: Sequence[Errand]) -> Iterator[Answer]:
         """A probe whose answers would go stale if the last node had to wait for all the others."""
-        wanted = min(len(errands), MAX_GLANCES_AT_ONCE)
-        room = make_room(wanted, errands[0].target).hosts if errands else 0
-        return self._send(None, folder, errands, max(room, self.pool.forks), MAX_PROBE_BYTES)
+        width = max(_room_for(errands, MAX_GLANCES_AT_ONCE), self.pool.forks)
+        return self._send(None, folder, errands, width, MAX_PROBE_BYTES)
 
     def launch(self, title: str | None, folder: str, errands: Sequence[Errand]) -> Iterator[Answer]:
-        return self._send(title, folder, errands, MAX_JOBS_AT_ONCE, MAX_JOB_BYTES)
+        width = max(_room_for(errands, MAX_JOBS_AT_ONCE), 2)  # perftest's two ends must meet
+        return self._send(title, folder, errands, width, MAX_JOB_BYTES)
 
     def _send(
         self, title: str | None, folder: str, errands: Sequence[Errand], width: int, max_bytes: int
@@ -86,6 +86,11 @@ class Fleet:
             for ended in self.pool.cut_short():
                 saved(*ended)
             raise
+
+
+def _room_for(errands: Sequence[Errand], most: int) -> int:
+    """How many of them this machine's limits allow at once."""
+    return make_room(min(len(errands), most), errands[0].target).hosts if errands else 0
 
 
 @contextmanager

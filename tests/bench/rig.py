@@ -185,7 +185,7 @@ def measured(command, **options):
 
 
 def _end_ssh_masters():
-    """Their CPU seconds. Ansible leaves them behind, so they have become this process's children."""
+    """Their CPU seconds. Ansible leaves them behind, which makes them this process's children."""
     found = subprocess.run(["pgrep", "-x", "-P", "1", "ssh"], capture_output=True, text=True)
     seconds = 0
     for pid in map(int, found.stdout.split()):

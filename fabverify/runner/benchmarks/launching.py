@@ -8,8 +8,7 @@ from fabverify.model.results import Finding
 from fabverify.playbook.modules import Nccl
 from fabverify.remote.slurm import Allocation, Seat
 from fabverify.runner.benchmarks.direct import conduct
-from fabverify.runner.fleet import MAX_JOBS_AT_ONCE, Errand, Fleet
-from fabverify.runner.room import make_room
+from fabverify.runner.fleet import Errand, Fleet
 from fabverify.runner.slurm.client import revocation
 from fabverify.runner.survey import Surveyed
 from fabverify.stages.choice import Choice, why_unstarted
@@ -77,7 +76,6 @@ class Launcher:
             self._announce(job, "nccl-tests, which every node has")
             start_at = self._seats(job)[0].allocation.login if way == "srun" else target
             errands.append(Errand(host, start_at, job.script(command)))
-        make_room(min(len(errands), MAX_JOBS_AT_ONCE), errands[0].target)
         for answer in self._fleet.launch(title, folder, errands):
             job, command = by_leader[answer.label]
             reply = answer.transcript.reply(STEP)
