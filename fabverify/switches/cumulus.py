@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from fabverify.switches.config import Config, numbers
+from fabverify.switches.config import Config
 from fabverify.switches.ports import (
     BY_TOP_BITS,
     DISCARDS,
@@ -23,6 +23,7 @@ from fabverify.switches.ports import (
     totals,
     whole_number,
 )
+from fabverify.switches.ranges import numbers
 
 _GLOBAL = "default-global"
 _OFF = ("off", "disable", "disabled")

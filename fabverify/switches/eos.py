@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from fabverify.switches.config import Config, numbers
+from fabverify.switches.config import Config
 from fabverify.switches.ports import (
     BY_TOP_BITS,
     DISCARDS,
@@ -21,6 +21,7 @@ from fabverify.switches.ports import (
     totals,
     whole_number,
 )
+from fabverify.switches.ranges import numbers
 
 # As with CoS, the two lowest classes are the other way round by default.
 _DEFAULT_CLASSES = {dscp: {0: 1, 1: 0}.get(top, top) for dscp, top in BY_TOP_BITS.items()}

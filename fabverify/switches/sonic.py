@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
-from fabverify.switches.config import Config, numbers
+from fabverify.switches.config import Config
 from fabverify.switches.ports import (
     DISCARDS,
     ERRORS,
@@ -20,6 +20,7 @@ from fabverify.switches.ports import (
     totals,
     whole_number,
 )
+from fabverify.switches.ranges import numbers
 
 _Row = dict[str, str]
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from fabverify.switches import config, cumulus, eos, sonic
+from fabverify.switches import cumulus, eos, formats, sonic
 from fabverify.switches.config import Line
 from fabverify.switches.ports import Adapter
 
@@ -30,7 +30,7 @@ SYSTEMS = (
         r'^VERSION="Cumulus Linux ([^"]+)"',
         "nv config show",
         r"^- set:",
-        config.nvue_yaml,
+        formats.nvue_yaml,
         "system hostname",
         cumulus.ADAPTER,
     ),
@@ -41,7 +41,7 @@ SYSTEMS = (
         r"^SONiC Software Version: +(\S+)",
         "show runningconfiguration all",
         r'"(?:DEVICE_METADATA|PORT|PORT_QOS_MAP)":',
-        config.sonic_json,
+        formats.sonic_json,
         "DEVICE_METADATA localhost hostname",
         sonic.ADAPTER,
     ),
@@ -52,7 +52,7 @@ SYSTEMS = (
         r"^Software image version: +(\S+)",
         "show running-config",
         r"^end\s*\Z",
-        config.indented,
+        formats.indented,
         "hostname",
         eos.ADAPTER,
         enable="enable\n",
@@ -64,7 +64,7 @@ SYSTEMS = (
         r"^ +(?:NXOS|system): +version (\S+)",
         "show running-config",
         r"^version \d",
-        config.indented,
+        formats.indented,
         "hostname|switchname",
     ),
     System(
@@ -74,7 +74,7 @@ SYSTEMS = (
         r"^(?:Junos: +|JUNOS .*Software Suite \[)([\w.-]+)",
         "show configuration | display inheritance no-comments | no-more",
         r"^[a-z-]+ \{$",
-        config.braced,
+        formats.braced,
         "system host-name",
     ),
     System(
@@ -85,7 +85,7 @@ SYSTEMS = (
         'cli -h "enable" "show running-config"',
         # One that begins by setting the prefix mode ends by restoring it.
         r"(?s)^## (?:Running|Active saved) database(?!.*temporary prefix(?!.*Persistent prefix))",
-        config.flat,
+        formats.flat,
         "hostname",
     ),
     System(
@@ -95,7 +95,7 @@ SYSTEMS = (
         r'"(?:product-release|image|build-id)": *"([^"]+)"',
         "nv config show",
         r"^- set:",
-        config.nvue_yaml,
+        formats.nvue_yaml,
         "system hostname",
     ),
 )

@@ -6,7 +6,7 @@ from fabverify.checks.check import Subject
 from fabverify.checks.expectations import expectations_of
 from fabverify.checks.fabric.catalog import FABRIC_CHECKS
 from fabverify.checks.fabric.check import Fabric
-from fabverify.checks.fabric.readings import Sweep, SwitchReading
+from fabverify.checks.fabric.readings import Subnet, Sweep, SwitchReading
 from fabverify.diagnosis.fabric import with_fabric_causes
 from fabverify.facts.node import parse_facts
 from fabverify.facts.rdma import Port, RdmaDevice
@@ -14,8 +14,10 @@ from fabverify.facts.roce import Qos, RocePort
 from fabverify.inventory.settings import Settings
 from fabverify.model.errors import Origin
 from fabverify.model.target import Target
+from fabverify.remote.script import Reply
 from fabverify.switches.cable_plan import PlannedCable
 from fabverify.switches.config import Config
+from fabverify.switches.infiniband import ErrorCounts, Manager, PortState, parse_topology
 from fabverify.switches.names import End
 from fabverify.switches.ports import BY_TOP_BITS, Neighbour, PortQos, SwitchPort
 from fabverify.switches.switch import Switch
@@ -107,6 +109,22 @@ class Ethernet:
         )
         later = {k: replace(p, **self.later.get(f"{name} {k}", {})) for k, p in ports.items()}
         return SwitchReading(switch, "evidence", None, "4.32", Config(), ports, later)
+
+
+def swept(text, managers=(), **options):
+    """The nodes are the hosts that the adapters say they are in."""
+    topology, guids = parse_topology(Reply(text, 0)), {}
+    for node in sorted(topology.nodes.values(), key=lambda node: node.description):
+        if not node.is_switch and len(words := node.description.split()) == 2:
+            guids.setdefault(words[0], []).append(f"{node.guid:016x}")
+    rails = max(map(len, guids.values()))
+    hosts = [host for host in guids if len(guids[host]) == rails]
+    nodes = subjects(hosts, rails, fabric="ib", guid=lambda h, rail: guids[h][rail], **options)
+    errors = ErrorCounts({}, len(topology.nodes), ())
+    managers = managers or (Manager(1, True),)
+    states = dict.fromkeys(topology.links, PortState("Active", "LinkUp", False))
+    subnet = Subnet(hosts[0], "mlx5_0", "", topology, states, errors, None, managers, errors)
+    return Fabric(nodes, Sweep((subnet,)), {})
 
 
 def results_of(fabric):

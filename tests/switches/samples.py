@@ -289,3 +289,19 @@ Total entries displayed:  1
         "nv config show": "- set:\n    system:\n      snmp-server:\n        community: hush\n",
     },
 }
+
+# About leaf4 of tests/data/ibsim/ndr.txt
+IB_REPLIES = {
+    "iblinkinfo": (
+        '0x0002c90300b00400 "MF0;leaf4:MQM8700/U1"      7    1[  ] ==( 4X 106.25 Gbps Active/  '
+        'LinkUp)==>  0x0002c90300c00131     19    1[  ] "node01 mlx5_3" ( )\n'
+        '0x0002c90300b00400 "MF0;leaf4:MQM8700/U1"      7    9[  ] ==(                Down/ '
+        'Polling)==>             [  ] "" ( )\n'
+    ),
+    "ibqueryerrors": """Errors for 0x2c90300b00400 "MF0;leaf4:MQM8700/U1"
+   GUID 0x2c90300b00400 port 1: [SymbolErrorCounter == 500] [PortXmitWait == 9]
+
+## Summary: 22 nodes checked, 1 bad nodes found
+""",
+    "sminfo": "sminfo: sm lid 1 sm guid 0x2c90300c00101, activity count 9 priority 0 state 3 MASTER",
+}

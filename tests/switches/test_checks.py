@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from fabverify.checks.fabric.catalog import FABRIC_CHECKS
 from fabverify.checks.fabric.check import Fabric
 from fabverify.checks.fabric.join import leaf_groups, switch_ports
-from fabverify.checks.fabric.readings import Subnet, Sweep
+from fabverify.checks.fabric.readings import Sweep
 from fabverify.diagnosis.fabric import fabric_culprits, with_fabric_causes
 from fabverify.facts.probe import NEEDS_ROOT, Unknown
 from fabverify.model.errors import Origin
@@ -18,17 +18,14 @@ from fabverify.remote.script import Reply
 from fabverify.switches.cable_plan import PlannedCable
 from fabverify.switches.config import Config
 from fabverify.switches.infiniband import (
-    ErrorCounts,
     Manager,
-    PortState,
     parse_errors,
-    parse_topology,
 )
 from fabverify.switches.names import End
 from fabverify.switches.ports import Neighbour
 from tests.checks.bench import assert_problems
 from tests.support import DATA, corpus
-from tests.switches.fabrics import LOSSLESS, Ethernet, problems, results_of, subjects
+from tests.switches.fabrics import LOSSLESS, Ethernet, problems, results_of, subjects, swept
 
 DESIGNS = {
     "a leaf for each rail": lambda node, rail: 4 * (node // 4) + rail,
@@ -296,22 +293,6 @@ def test_a_subnet_that_was_not_swept(lack, status):
 
     assert {r.status for r in results_of(fabric) if r.check.startswith("ib.")} == {status}
     assert [r.status for r in results_of(planned) if r.check == "cabling.plan"] == ["error"]
-
-
-def swept(text, managers=(), **options):
-    """The nodes are the hosts that the adapters say they are in."""
-    topology, guids = parse_topology(Reply(text, 0)), {}
-    for node in sorted(topology.nodes.values(), key=lambda node: node.description):
-        if not node.is_switch and len(words := node.description.split()) == 2:
-            guids.setdefault(words[0], []).append(f"{node.guid:016x}")
-    rails = max(map(len, guids.values()))
-    hosts = [host for host in guids if len(guids[host]) == rails]
-    nodes = subjects(hosts, rails, fabric="ib", guid=lambda h, rail: guids[h][rail], **options)
-    errors = ErrorCounts({}, len(topology.nodes), ())
-    managers = managers or (Manager(1, True),)
-    states = dict.fromkeys(topology.links, PortState("Active", "LinkUp", False))
-    subnet = Subnet(hosts[0], "mlx5_0", "", topology, states, errors, None, managers, errors)
-    return Fabric(nodes, Sweep((subnet,)), {})
 
 
 def test_two_masters():

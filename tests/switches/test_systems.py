@@ -7,10 +7,10 @@ from jinja2 import Template
 from fabverify.model.errors import InputError, Origin
 from fabverify.model.resources import TEMPLATES
 from fabverify.remote.script import Reply
-from fabverify.switches import config as formats
-from fabverify.switches import infiniband
-from fabverify.switches.config import Config, unfolded
+from fabverify.switches import formats, infiniband
+from fabverify.switches.config import Config
 from fabverify.switches.ports import Neighbour
+from fabverify.switches.ranges import unfolded
 from fabverify.switches.replies import fit_to_save, parse_config, parse_ports, parse_version
 from fabverify.switches.rules import breaches, parse_rules
 from fabverify.switches.systems import SYSTEMS, system_named
