@@ -1,7 +1,6 @@
 """Every check, in the order in which they run: the built-in ones, then a site's own."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cache
 from importlib.metadata import entry_points
@@ -18,6 +17,7 @@ from fabverify.checks import (
     load,
     nccl_env,
     nvlink,
+    nvswitch,
     rdma,
     rdma_ports,
     roce,
@@ -25,82 +25,31 @@ from fabverify.checks import (
 )
 from fabverify.checks.check import Check
 from fabverify.checks.fabric.catalog import FABRIC_CHECKS
-from fabverify.checks.fabric.check import FabricCheck
-from fabverify.checks.of_history import OF_HISTORY
 from fabverify.model.errors import InputError, Origin, suggestion
 
 ENTRY_POINTS = "fabverify.checks"
 SITE = "site."  # starts the id of every check that is not built in
 
-_MODULES = (gpu, gpu_health, nvlink, rdma, rdma_ports, roce, efa, gpudirect, limits, nccl_env)
-CHECKS = tuple(
-    value
-    for module in (*_MODULES, tools, host, kernel_log, dcgm, load)
-    for value in vars(module).values()
-    if isinstance(value, Check)
+_MODULES = (
+    gpu,
+    gpu_health,
+    nvlink,
+    nvswitch,
+    rdma,
+    rdma_ports,
+    roce,
+    efa,
+    gpudirect,
+    limits,
+    nccl_env,
+    tools,
+    host,
+    kernel_log,
+    dcgm,
+    load,
 )
-
-
-@dataclass(frozen=True, slots=True)
-class Entry:
-    """A check as the reference describes it."""
-
-    id: str
-    reads: str
-    holds: str
-    matters: str = ""
-
-
-# Results that come from the run itself, and that no `check` task chooses.
-_OF_THE_RUN = (
-    Entry(
-        "ssh.connect",
-        "the reply to the collection script",
-        "The node gives a whole reply.",
-        "Nothing else can be said of a node that does not.",
-    ),
-    Entry(
-        "slurm.allocation",
-        "`sinfo` and `salloc`",
-        "Slurm grants the node.",
-        "A node that is busy or drained is not tested, and counts against coverage.",
-    ),
-    Entry(
-        "nccl.run",
-        "a benchmark's output",
-        "The benchmark runs as one job and computes the right values.",
-        "A bandwidth means nothing otherwise.",
-    ),
-    Entry(
-        "nccl.transport",
-        "NCCL's log of a benchmark",
-        "Data between nodes goes over RDMA.",
-        "NCCL falls back to TCP without a warning.",
-    ),
-    Entry(
-        "nccl.bandwidth",
-        "a benchmark's output",
-        "Bus bandwidth is within the range expected of the hardware.",
-        "It finds the faults that nothing on the node shows.",
-    ),
-    Entry(
-        "perftest.run",
-        "`ib_write_bw` and `ib_write_lat`",
-        "RDMA writes get through on each rail.",
-        "It needs no MPI and no NCCL, so it tells their faults from the network's.",
-    ),
-    Entry(
-        "perftest.bandwidth",
-        "`ib_write_bw`, from GPU memory where the build allows",
-        "Each rail carries 85% of its line rate.",
-        "The slowest rail sets the pace of a collective.",
-    ),
-    Entry(
-        "perftest.latency",
-        "`ib_write_lat`",
-        "A small write takes at most 5 us on InfiniBand (9 on Grace systems) or 10 us on RoCE.",
-        "A NIC on the wrong leaf keeps its bandwidth, and gains hops.",
-    ),
+CHECKS = tuple(
+    value for module in _MODULES for value in vars(module).values() if isinstance(value, Check)
 )
 
 
@@ -130,21 +79,6 @@ def _plugged_in() -> Iterator[Check]:
             if probes.setdefault(probe.name, probe) is not probe:
                 raise InputError(origin, f"another probe is also named {probe.name}")
         yield loaded
-
-
-def reference() -> list[Entry]:
-    checks: list[Check | FabricCheck] = [*all_checks(), *FABRIC_CHECKS]
-    entries = [
-        Entry(check.id, check.reads, check.description[0], " ".join(check.description[1:]))
-        for check in checks
-    ]
-    entries += [Entry(name, "the history file", *words) for name, words in OF_HISTORY.items()]
-    subjects = list(dict.fromkeys(entry.id.partition(".")[0] for entry in entries))
-    ranks = {subject: rank for rank, subject in enumerate(["ssh", *subjects])}
-    return sorted(
-        [*entries, *_OF_THE_RUN],
-        key=lambda entry: ranks.get(entry.id.partition(".")[0], len(ranks)),
-    )
 
 
 def ids_matching(patterns: Iterable[str], ids: Iterable[str]) -> set[str]:

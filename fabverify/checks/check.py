@@ -1,6 +1,5 @@
 """The shape of a node check."""
 
-import inspect
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -47,12 +46,6 @@ class Check:
     probes: tuple[Probe[Any], ...] = ()  # sent when its task's turn comes, after the survey
     stage: str = PREFLIGHT
     uses_gpus: bool = False  # so it may start only on an idle node
-
-    @property
-    def description(self) -> list[str]:
-        """The paragraphs of its docstring: what must hold, and then why it matters."""
-        text = inspect.getdoc(self.judge) or ""
-        return [" ".join(paragraph.split()) for paragraph in text.split("\n\n")]
 
     def findings(self, node: Subject) -> list[Finding]:
         """Never empty and never raising, so that no node passes by silence."""

@@ -1,24 +1,19 @@
-"""NVLink: the links, the NVSwitch fabric and its services."""
+"""Each GPU's NVLinks: their number and speed, where they lead, and their errors."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
 from fabverify.checks.check import Subject, about, check
 from fabverify.checks.figures import error_counters, nvlink_shape
-from fabverify.checks.gpu import SMI, on_baseboard, working_gpus
+from fabverify.checks.gpu import on_baseboard, working_gpus
 from fabverify.checks.peers import NOTHING_TO_COMPARE
-from fabverify.checks.traits import partition_trait
 from fabverify.facts.gpu import Gpu
-from fabverify.facts.probe import absent, lacking, need, shown
+from fabverify.facts.probe import absent, lacking, need
 from fabverify.model.hostlist import fold
 from fabverify.model.results import Finding, skipped
 
 RETRAIN = "Reset the GPUs or reboot. If it stays, have the baseboard or bridge reseated."
 
 _NO_NVLINK = "the GPUs are not joined by NVLink"
-_RESTART_MANAGER = (
-    "Stop nvidia-fabricmanager, reset the GPUs (`nvidia-smi -r`) and start it again, in that "
-    "order; /var/log/fabricmanager.log says why it failed."
-)
 
 
 def linked_gpus(node: Subject) -> Sequence[Gpu]:
@@ -132,110 +127,3 @@ def nvlink_errors(node: Subject) -> Iterator[Finding]:
         return Finding("pass", "no link has had to recover")
 
     return (about(gpu.name, errors, gpu) for gpu in linked_gpus(node))
-
-
-@check("nvlink.fabric", SMI)
-def nvlink_fabric(node: Subject) -> Iterator[Finding]:
-    """Each GPU has joined the NVSwitch fabric, and the fabric is healthy. Hopper and later say.
-
-    Until then CUDA fails with "system not yet initialized", while nvidia-smi looks normal.
-    """
-    models = {gpu.model for gpu in working_gpus(node) if gpu.fabric.state}
-    gpus = [gpu for gpu in working_gpus(node) if gpu.model in models]
-    if not gpus:
-        raise absent("not-applicable", "the GPUs report no NVSwitch fabric")
-    remedy = _RESTART_MANAGER
-    if gpus[0].has_c2c:
-        remedy = "Check the NVLink switch trays and this tray's partition, then reset the GPUs."
-    outside = [g for g in gpus if (g.fabric.state, g.fabric.status) != ("Completed", "Success")]
-    if outside:
-        said = ", ".join(filter(None, (outside[0].fabric.state, outside[0].fabric.status)))
-        said = said or "no state is given"
-        names = fold(gpu.name for gpu in outside)
-        yield Finding("fail", f"{names} not in the fabric: {said}", remedy)
-    elif degraded := fold(gpu.name for gpu in gpus if gpu.fabric.is_degraded):
-        yield Finding("fail", f"the fabric is degraded at {degraded}", remedy)
-    else:
-        yield Finding("pass", "every GPU has joined a healthy fabric")
-
-
-@check("nvlink.manager", "`/proc`, `nv-fabricmanager --version`, `/sys/bus/pci`")
-def nvlink_manager(node: Subject) -> Iterator[Finding]:
-    """Where the node has NVSwitches of its own, Fabric Manager runs, at the driver's version.
-
-    At any other version it refuses to start, and no CUDA program runs.
-    """
-    gpus, daemons = working_gpus(node), need(node.facts.daemons)
-    sees_switches = any(device.is_nvswitch for device in need(node.facts.pci).values())
-    # Blackwell's switches are not on the PCI bus. In a guest, they may be the host's to manage.
-    owns_switches = sees_switches or (gpus[0].fabric.state and not gpus[0].is_virtual)
-    if not daemons.runs_fabric_manager:
-        if gpus[0].has_c2c or not owns_switches:
-            raise absent("not-applicable", "the node has no NVSwitch of its own to manage")
-        shown(daemons.are_visible or None, "the host's processes")
-    version, driver = daemons.fabric_manager_version, need(node.facts.gpus).driver_version
-    state = "running" if daemons.runs_fabric_manager else "not running"
-    if version and version != driver:
-        yield Finding(
-            "warn" if daemons.runs_fabric_manager else "fail",  # it fails at its next start
-            f"Fabric Manager {version} is {state}, and the driver is {driver}",
-            "Install the nvidia-fabricmanager package of the driver's exact version, and reboot.",
-        )
-    elif daemons.runs_fabric_manager:
-        yield Finding("pass", f"Fabric Manager is running, version {version or 'unknown'}")
-    else:
-        yield Finding("fail", "Fabric Manager is not running", _RESTART_MANAGER)
-
-
-@check("nvlink.domain", f"{SMI}, `/proc`, `/etc/nvidia-imex`, `/dev/nvidia-caps-imex-channels`")
-def nvlink_domain(node: Subject) -> Iterator[Finding]:
-    """Where NVLink spans nodes, a tray's GPUs are in one domain, the domain has the platform's
-    size, and IMEX runs and has a channel.
-
-    Otherwise traffic between trays takes the network, at a fraction of the speed.
-    """
-    domains, platform = {gpu.nvlink_domain for gpu in working_gpus(node)}, node.expected.platform
-    if domains == {None} and not (platform and platform.nvlink_nodes):
-        raise absent("not-applicable", "NVLink does not span nodes")
-    yield about("domain", _membership, node, domains)
-    yield about("size", _domain_size, node)
-    yield about("IMEX", _imex, node)
-
-
-def _membership(node: Subject, domains: set[str | None]) -> Finding:
-    remedy = "Put all the tray's GPUs in the rack's NVLink partition, and reset them."
-    if len(domains) > 1:
-        return Finding("fail", "its GPUs are in different NVLink domains", remedy)
-    if not (domain := next(iter(domains))):
-        return Finding("fail", "its GPUs are in no NVLink domain", remedy, expected_from="profile")
-    # A rack may be divided on purpose, but seldom so as to leave one tray out.
-    trait, partition = partition_trait(domain)
-    trays = node.expected.peers.votes[trait]
-    if trays[partition] == 1 and max(trays.values()) > 1:
-        message = f"it is alone in NVLink partition {partition}, unlike the rest of its rack"
-        return Finding("warn", message, remedy, expected_from="peers")
-    return Finding("pass", f"all GPUs are in {domain}")
-
-
-def _domain_size(node: Subject) -> Finding:
-    size = shown(need(node.facts.daemons).imex_nodes or None, "IMEX's list of nodes")
-    platform = node.expected.platform
-    wanted = platform.nvlink_nodes if platform else None
-    if wanted and size < wanted:
-        message = f"IMEX lists {size} nodes, expected {wanted}"
-        remedy = "List every tray of the rack in /etc/nvidia-imex/nodes_config.cfg."
-        return Finding("warn", message, remedy, None, size, wanted, None, "nodes", "profile")
-    message = f"IMEX lists {size} nodes{'' if wanted else NOTHING_TO_COMPARE}"
-    return Finding("pass", message, value=size, low=wanted, unit="nodes")
-
-
-def _imex(node: Subject) -> Finding:
-    """It only warns, since Slurm and Kubernetes can set IMEX up for each job."""
-    daemons = need(node.facts.daemons)
-    if not daemons.runs_imex:
-        shown(daemons.are_visible or None, "the host's processes")
-        return Finding("warn", "not running", "Run `systemctl enable --now nvidia-imex`.")
-    if not daemons.has_imex_channel:
-        remedy = "Load the nvidia module with NVreg_CreateImexChannel0=1."
-        return Finding("warn", "running, but there is no channel", remedy)
-    return Finding("pass", "running, with a channel")

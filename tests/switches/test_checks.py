@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from fabverify.checks.fabric.catalog import FABRIC_CHECKS
 from fabverify.checks.fabric.check import Fabric
-from fabverify.checks.fabric.join import leaf_groups, switch_ports
+from fabverify.checks.fabric.locations import leaf_groups, switch_ports
 from fabverify.checks.fabric.readings import Sweep
 from fabverify.diagnosis.fabric import fabric_culprits, with_fabric_causes
 from fabverify.facts.probe import NEEDS_ROOT, Unknown

@@ -1,6 +1,5 @@
 """The shape of a check that looks at the whole fabric at once."""
 
-import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -8,7 +7,8 @@ from typing import Literal
 
 from fabverify.checks.check import Subject, finding_of
 from fabverify.checks.fabric.readings import Sweep, SwitchReading
-from fabverify.checks.fabric.wiring import Wiring, wiring_of
+from fabverify.checks.fabric.tracing import wiring_of
+from fabverify.checks.fabric.wiring import Wiring
 from fabverify.facts.probe import MissingEvidenceError, Unknown
 from fabverify.model.results import PREFLIGHT, Finding, Result, result_of, skipped
 from fabverify.switches.cable_plan import PlannedCable
@@ -83,11 +83,6 @@ class FabricCheck:
     reads: str
     sources: tuple[Source, ...]
     stage: str = PREFLIGHT  # in any other, its sources' counters are read again first
-
-    @property
-    def description(self) -> list[str]:
-        text = inspect.getdoc(self.judge) or ""
-        return [" ".join(paragraph.split()) for paragraph in text.split("\n\n")]
 
     def results(self, fabric: Fabric) -> list[Result]:
         """Never empty and never raising, so that no fabric passes by silence."""

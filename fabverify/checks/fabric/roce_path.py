@@ -15,7 +15,7 @@ from fabverify.checks.fabric.check import (
     not_applicable,
     with_passes,
 )
-from fabverify.checks.fabric.switch import fabric_ports, port_at
+from fabverify.checks.fabric.switch_ports import fabric_ports, port_at
 from fabverify.checks.fabric.wiring import Nic
 from fabverify.checks.roce import dscp_of, priority_of
 from fabverify.checks.traits import listed

@@ -2,12 +2,17 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from fabverify.checks.fabric.check import Fabric, Placed, at
+from fabverify.checks.fabric.cabling import (
+    CABLES_READ,
+    blind_spots,
+    with_blind_spots,
+)
+from fabverify.checks.fabric.check import Fabric, Placed, at, fabric_check, not_applicable
 from fabverify.checks.fabric.wiring import Wiring
 from fabverify.model.hostlist import fold
-from fabverify.model.results import Finding
+from fabverify.model.results import Finding, skipped
 from fabverify.model.text import counted, excerpt
 from fabverify.switches.cable_plan import PlannedCable
 from fabverify.switches.names import End, short_name
@@ -22,6 +27,27 @@ class _Cable:
     near: End
     far: End
     row: str
+
+
+@fabric_check("cabling.plan", f"`fabverify_cable_plan`; {CABLES_READ}", "subnets", "switches")
+def cabling_plan(fabric: Fabric) -> list[Placed]:
+    """Every planned cable is there, between the planned ports. A cable that is not planned warns.
+
+    An empty port and a dead cable look the same, and a swapped pair works, only slower.
+    """
+    if fabric.plan:
+        found = list(_against_plan(fabric))
+        spots = blind_spots(fabric)
+        if spots and not fabric.wiring.switches:
+            # The site has asked for this, so even the lack of an optional tool is no skip.
+            message = f"the plan cannot be verified: {spots[0].finding.message}"
+            finding = Finding("error", message, "Make the fabric readable, or unset the plan.")
+            return [replace(spots[0], finding=finding)]
+        return with_blind_spots(found, fabric, "no planned cable has both of its ends in the run")
+    if not fabric.plan_to_adopt:
+        return [not_applicable("fabverify_cable_plan is not set")]
+    message = f"no fabverify_cable_plan; what was found is in {fabric.plan_to_adopt}, to adopt"
+    return [Placed(skipped("not-applicable", message), tuple(fabric.nodes))]
 
 
 def swap_remedy(wiring: Wiring, *choices: tuple[End, End]) -> str:
@@ -55,7 +81,7 @@ def planned_peers(fabric: Fabric) -> dict[End, End]:
     return {c.near: c.far for c in cables} | {c.far: c.near for c in cables}
 
 
-def against_plan(fabric: Fabric) -> Iterator[Placed]:
+def _against_plan(fabric: Fabric) -> Iterator[Placed]:
     wiring, planned = fabric.wiring, planned_peers(fabric)
     matched: Counter[str] = Counter()
     faulty: set[str] = set()

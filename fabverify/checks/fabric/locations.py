@@ -1,12 +1,12 @@
-"""What the benchmarks and their culprits take from the fabric."""
+"""Where each node and NIC is plugged in, for grouping benchmarks and for locating culprits."""
 
 from collections.abc import Mapping
 
+from fabverify.checks.fabric.cabling_plan import planned_peers
 from fabverify.checks.fabric.check import Fabric
-from fabverify.checks.fabric.infiniband import counts_by_end
+from fabverify.checks.fabric.ib_counters import counts_by_end
 from fabverify.checks.fabric.links import Counts
 from fabverify.checks.fabric.pattern import leaves_found, patterns_of
-from fabverify.checks.fabric.planned import planned_peers
 from fabverify.facts.probe import known
 from fabverify.switches.names import End
 

@@ -1,0 +1,105 @@
+"""InfiniBand: whether every compute NIC is in the fabric, and on the right subnet."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from fabverify.checks.fabric.cabling_plan import planned_peers
+from fabverify.checks.fabric.check import (
+    Fabric,
+    Placed,
+    at,
+    fabric_check,
+    lacking,
+    with_passes,
+)
+from fabverify.checks.fabric.links import CHECK_CABLE
+from fabverify.checks.fabric.subnets import (
+    CHECK_MUTE_DEVICE,
+    ib_nics,
+    unswept,
+)
+from fabverify.facts.probe import Unknown
+from fabverify.model.results import Finding
+from fabverify.switches.names import End
+
+
+@fabric_check("ib.presence", "`ibnetdiscover`", "subnets")
+def ib_presence(fabric: Fabric) -> Iterator[Placed]:
+    """Every compute NIC is found in the fabric, on the same subnet as the rest of its rail.
+
+    A port can be active and still be cut off from its partners.
+    """
+    yield from unswept(fabric)
+    if not fabric.sweep.subnets:
+        return
+    passes = dict.fromkeys(
+        fabric.infiniband_hosts, Finding("pass", "every compute NIC is in the fabric")
+    )
+    yield from with_passes([*_absent(fabric), *_unseen(fabric), *_cut_off(fabric)], passes)
+
+
+def _absent(fabric: Fabric) -> Iterator[Placed]:
+    wiring, planned = fabric.wiring, planned_peers(fabric)
+    for name, node in fabric.nodes.items():
+        if not node.expected.fabric or node.expected.fabric.value != "ib":
+            continue
+        if isinstance(node.facts.rdma, Unknown):
+            yield lacking(node.facts.rdma, name)
+            continue
+        for wanted in node.expected.nics.value:
+            if End(name, wanted) not in wiring.nics:
+                finding = Finding(
+                    "fail", "the node has no such adapter", "Compare with `ibstat`.", value=0, low=1
+                )
+                yield at(fabric, End(name, wanted), finding, planned.get(End(name, wanted)))
+
+
+def _unseen(fabric: Fabric) -> Iterator[Placed]:
+    planned = planned_peers(fabric)
+    is_partial = any(subnet.topology.complaints for subnet in fabric.sweep.subnets)
+    reached = {nic.end.device for nic in ib_nics(fabric) if fabric.wiring.peer(nic.end)}
+    for nic in ib_nics(fabric):
+        if fabric.wiring.peer(nic.end):
+            continue
+        if nic.device.port.physical_state != "LinkUp":
+            finding = Finding(
+                "fail", "it is not in the fabric: it has no link", CHECK_CABLE, value=0, low=1
+            )
+        elif is_partial:
+            finding = Finding(
+                "error", "it has a link, but the partial sweep missed it", CHECK_MUTE_DEVICE
+            )
+        elif not nic.guid:
+            finding = Finding("error", "sysfs gives no GUID to find it by", "Read it with ibstat.")
+        elif nic.end.device not in reached:
+            remedy = "If the node is in a fabric of its own, give it infiniband-diags and root."
+            finding = Finding("error", "no sweep has reached any NIC of the node", remedy)
+        else:
+            remedy = "Follow its cable: it leads to another fabric, or to a switch with no uplink."
+            finding = Finding("fail", "it has a link, but it is not in the fabric", remedy)
+        yield at(fabric, nic.end, finding, planned.get(nic.end))
+
+
+def _cut_off(fabric: Fabric) -> Iterator[Placed]:
+    """Each rail may have a subnet of its own, and one inventory may hold two clusters."""
+    subnets: defaultdict[str, dict[str, int | None]] = defaultdict(dict)
+    linked = [nic for nic in ib_nics(fabric) if fabric.wiring.peer(nic.end)]
+    for nic in linked:
+        subnets[nic.end.device][nic.rail] = fabric.wiring.ports[nic.end].subnet
+    shapes = Counter(tuple(rails.items()) for rails in subnets.values())
+
+    def usual_subnet(own: tuple[tuple[str, int | None], ...], rail: str) -> int | None:
+        reached = {subnet for _, subnet in own}
+        votes: Counter[int | None] = Counter()
+        for shape, count in shapes.items():
+            if reached & {subnet for _, subnet in shape} and rail in dict(shape):
+                votes[dict(shape)[rail]] += count
+        return max(votes, key=lambda subnet: (votes[subnet], -(subnet or 0)))
+
+    wanted = {(own, rail): usual_subnet(own, rail) for own in shapes for rail, _ in own}
+    for nic in linked:
+        own = subnets[nic.end.device]
+        if own[nic.rail] != wanted[tuple(own.items()), nic.rail]:
+            message = "it is on another subnet than the same NIC of its peers"
+            remedy = "Check that it is cabled to the right switch, and that switch's uplinks."
+            yield at(fabric, nic.end, Finding("fail", message, remedy, expected_from="peers"))
