@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from fabverify.checks.check import Check, Subject
 from fabverify.checks.gpudirect import gpudirect_module
-from fabverify.checks.nvlink import nvlink_manager
+from fabverify.checks.nvswitch import nvlink_manager
 from fabverify.documents.values import Unsafe
 from fabverify.facts.probe import Probe, known, tagged_lines
 from fabverify.model.results import Status, worst

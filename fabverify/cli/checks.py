@@ -10,7 +10,7 @@ from typer import Argument, Option, echo
 from fabverify.model.errors import InputError, Origin
 
 if TYPE_CHECKING:
-    from fabverify.checks.catalog import Entry
+    from fabverify.checks.reference import Entry
 
 _INTRODUCTION = """# Check reference
 
@@ -25,7 +25,8 @@ def checks(
     markdown: Annotated[bool, Option("--markdown", help="Print the reference page.")] = False,
 ) -> None:
     """List the checks, with what each reads and why it matters."""
-    from fabverify.checks.catalog import ids_matching, reference
+    from fabverify.checks.catalog import ids_matching
+    from fabverify.checks.reference import reference
 
     entries = reference()
     try:

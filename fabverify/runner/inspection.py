@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from fabverify.checks.fabric.check import Fabric, FabricCheck, Source
-from fabverify.checks.fabric.join import leaf_groups, switch_ports
+from fabverify.checks.fabric.locations import leaf_groups, switch_ports
 from fabverify.checks.fabric.readings import Sweep
 from fabverify.model.results import PREFLIGHT
 from fabverify.reports.files import replace_file

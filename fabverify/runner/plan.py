@@ -6,9 +6,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 
-from fabverify.checks.catalog import SITE, checks_matching, ids_matching, reference
+from fabverify.checks.catalog import SITE, checks_matching, ids_matching
 from fabverify.checks.check import Check
 from fabverify.checks.command import command_check
+from fabverify.checks.reference import reference
 from fabverify.documents.schema import AnySchema, validate
 from fabverify.documents.values import origin_within
 from fabverify.documents.variables import Variable, Variables

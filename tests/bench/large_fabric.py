@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 from fabverify.checks.fabric.check import Fabric
-from fabverify.checks.fabric.join import leaf_groups, switch_ports
+from fabverify.checks.fabric.locations import leaf_groups, switch_ports
 from fabverify.checks.fabric.readings import Subnet, Sweep
 from fabverify.demo import printouts
 from fabverify.demo.fabric import cable_plan, laid_cables

@@ -9,8 +9,9 @@ from types import SimpleNamespace
 import pytest
 import yaml
 
-from fabverify.checks.catalog import all_checks, reference
+from fabverify.checks.catalog import all_checks
 from fabverify.checks.check import Check
+from fabverify.checks.reference import reference
 from fabverify.facts.probe import Probe
 from fabverify.model.errors import InputError
 from fabverify.runner.options import RunOptions
