@@ -103,11 +103,11 @@ def _decoded(path: Path) -> str:
         raise InputError(origin, f"cannot read it: {error.strerror}") from None
     if len(data) > MAX_FILE_BYTES:
         raise InputError(origin, f"larger than {format_size(MAX_FILE_BYTES)}")
-    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):  # .xlsx and .xls
         raise InputError(origin, "this is a workbook; save the sheet as CSV")
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return data.decode("utf-16", errors="replace")
-    if b"\0" in data[:2]:
+    if b"\0" in data[:2]:  # UTF-16 with no byte order mark
         return data.decode("utf-16-be" if data[0] == 0 else "utf-16-le", errors="replace")
     try:
         return data.decode("utf-8-sig")
@@ -137,7 +137,9 @@ def _holds_a_row(cell: str, separator: str) -> bool:
 def _tidy(cell: str) -> str:
     """Without invisible characters, or the marks that make a spreadsheet keep a cell as text."""
     if not cell.isascii():
-        cell = re.sub("[\u200b-\u200f\u2060\ufeff\xad]", "", unicodedata.normalize("NFKC", cell))
+        # One character at a time, since normalising a long run of accents takes quadratic time.
+        cell = "".join(unicodedata.normalize("NFKC", character) for character in cell)
+        cell = re.sub("[\u200b-\u200f\u2060\ufeff\xad]", "", cell)
         cell = re.sub("[\u2010-\u2015\u2212]", "-", cell)
     cell = printable(cell).strip()
     return cell[2:-1] if cell.startswith('="') and cell.endswith('"') else cell.removeprefix("'")
@@ -177,6 +179,7 @@ def _columns(header: Sequence[str], origin: Origin) -> tuple[int, int, int, int]
     def likeness(order: Sequence[int]) -> int:
         return sum(len(marks(d) & marks(p)) for d, p in zip(devices, order, strict=True))
 
+    # Each port column goes with the device column whose heading is most like its own.
     first, second = max(ports, ports[::-1], key=likeness)
     return devices[0], first, devices[1], second
 

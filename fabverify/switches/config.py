@@ -10,6 +10,7 @@ from fabverify.switches.ranges import list_has
 Line = tuple[str, ...]
 
 ANY_WORDS = "..."
+MAX_LINES = 500_000  # with its port ranges unfolded
 
 _MAX_WORDS = 300  # in a line; what follows is kept as one word
 
@@ -23,7 +24,9 @@ class Config:
     @classmethod
     def of(cls, lines: Iterable[Line]) -> "Config":
         root = cls()
-        for line in lines:
+        for count, line in enumerate(lines, 1):
+            if count > MAX_LINES:
+                raise ValueError(f"it has more than {MAX_LINES:,} lines")
             node = root
             rest = [" ".join(line[_MAX_WORDS:])] if line[_MAX_WORDS:] else []
             for word in (*line[:_MAX_WORDS], *rest):
@@ -31,6 +34,7 @@ class Config:
         return root
 
     def __bool__(self) -> bool:
+        """A line that ends here is true, though nothing follows it. Only a miss is false."""
         return self is not _NOTHING
 
     def __iter__(self) -> Iterator[str]:
@@ -69,7 +73,8 @@ _NOTHING = Config()
 
 
 def _next_words(found: dict[Config, Line], wanted: str) -> dict[Config, Line]:
-    if not re.search(r"[*?[|]|^\d+$", wanted):
+    is_literal = not re.search(r"[*?[|]|^\d+$", wanted)
+    if is_literal:  # so it can be looked up, with no walk over every branch
         return {n.under(wanted): (*way, wanted) for n, way in found.items() if n.under(wanted)}
     return {
         branch: (*way, word)

@@ -1,5 +1,6 @@
 """Cumulus Linux 5: state from NVUE's JSON, and QoS from its applied configuration."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -68,7 +69,7 @@ def parse_ports(replies: Mapping[str, str], config: Config) -> list[SwitchPort]:
             is_error_disabled=port["link"].get("protodown") in ("enabled", "on"),
         )
         for name, port in json_object(replies["interfaces"]).items()
-        if name.startswith("swp") and "." not in name and "link" in port
+        if re.fullmatch(r"swp\w+", name, re.ASCII) and "link" in port
     ]
 
 
@@ -80,7 +81,7 @@ def _neighbours(port: Mapping[str, Any]) -> Iterator[Neighbour]:
     for name, neighbour in port.get("lldp", {}).get("neighbor", {}).items():
         far = neighbour.get("port", {})
         system = neighbour.get("chassis", {}).get("system-name", name)
-        yield Neighbour(system, far.get("name", ""), far.get("description", ""))
+        yield Neighbour.of(system, far.get("name"), far.get("description"))
 
 
 def _counters(stats: Mapping[str, object], roce: Mapping[str, Any]) -> dict[str, int]:

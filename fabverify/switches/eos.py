@@ -1,5 +1,6 @@
 """Arista EOS: state from JSON replies, and QoS from the running configuration."""
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -36,7 +37,7 @@ def parse_ports(replies: Mapping[str, str], config: Config) -> list[SwitchPort]:
         SwitchPort(
             name,
             up=port["lineProtocolStatus"] == "up",
-            gbps=port.get("bandwidth", 0) / 1e9 or None,
+            gbps=(whole_number(port.get("bandwidth")) or 0) / 1e9 or None,
             mtu=whole_number(port.get("mtu")),
             fec=fec_of(fec.get(name, {}).get("errCorrEncodingStatus")),
             qos=_qos(name, config, classes),
@@ -45,14 +46,14 @@ def parse_ports(replies: Mapping[str, str], config: Config) -> list[SwitchPort]:
             is_error_disabled=port.get("interfaceStatus") == "errdisabled",
         )
         for name, port in json_object(replies["interfaces"])["interfaces"].items()
-        if name.startswith("Ethernet") and "." not in name
+        if re.fullmatch(r"Ethernet[\d/]+", name)
     ]
 
 
 def _neighbour(info: Mapping[str, Any]) -> Neighbour:
     port = info["neighborInterfaceInfo"]
-    name = port.get("interfaceId", "").strip('"')
-    return Neighbour(info.get("systemName", ""), name, port.get("interfaceDescription", ""))
+    name = (port.get("interfaceId") or "").strip('"')
+    return Neighbour.of(info.get("systemName"), name, port.get("interfaceDescription"))
 
 
 def _counters(counts: Mapping[str, object], pauses: Mapping[str, object]) -> dict[str, int]:
@@ -91,6 +92,7 @@ def _qos(name: str, config: Config, classes: Mapping[int, int]) -> PortQos:
     def anywhere(pattern: str) -> bool:
         return any(layer.matching(pattern.split()) for layer in layers)
 
+    # A routed port trusts DSCP unless it is told otherwise, and a switched port CoS.
     by_default = "dscp" if anywhere("no switchport") and not anywhere("switchport") else "cos"
     trust = first("qos", "trust") or (None if anywhere("no qos trust") else by_default)
     has_pfc = (

@@ -35,13 +35,18 @@ _COUNTERS = {
     "LocalLinkIntegrityErrors": "local_link_integrity_errors",
     "ExcessiveBufferOverrunErrors": "excessive_buffer_overrun_errors",
 }
-_MASTER = 3
+_MASTER = 3  # among the states of a subnet manager
 
-_NODE = re.compile(r'(Switch|Ca|Rt)\s+(\d+) "\w-([0-9a-f]{16})"\s+# "(.*)"')
-_PORT = r"\[(\d+)\](?:\[ext \d+\])?(?:\(([0-9a-f]+)\))?"
-_LINK = re.compile(rf'{_PORT}\s*"\w-([0-9a-f]{{16}})"{_PORT}.*" lid \d+ (\d+)x(\w+)')
+# Every repetition is bounded or anchored, so that a garbled line costs no more than its length.
+_NODE = re.compile(r'(Switch|Ca|Rt)\s+(\d{1,3}) "\w-([0-9a-f]{16})"\s+# "(.*)"')
+_PORT = r"\[(\d{1,3})\](?:\[ext \d+\])?(?:\(([0-9a-f]{1,16})\))?"
+_LINK = re.compile(rf'{_PORT}\s*"\w-([0-9a-f]{{16}})"{_PORT}.*" lid \d+ (\d{{1,2}})x(\w+)')
+_NODE_AND_PORT_GUIDS = re.compile(
+    r"(?:switchguid=0x|# Initiated from node )(\w+)(?:\(| port )([0-9a-f]+)"
+)
 _STATE = re.compile(
-    r'0x([0-9a-f]{16}) ".*?" +\d+ +(\d+)\[[ \d]*\] ==\(.*?(\w+)/ *([\w ]+)\)==>(.*)'
+    r'0x(?P<guid>[0-9a-f]{16}) ".{0,200}?" +\d+ +(?P<port>\d+)\[[ \d]*\] '
+    r"==\(.{0,80}?\b(?P<state>\w+)/ *(?P<physical>\w[\w ]*)\)==>(?P<far>.*)"
 )
 # Attributes 0x10 to 0x15 describe nodes and ports. Vendors' own may be refused without harm.
 _UNANSWERED = re.compile(r"Attr 0x1[0-5]:\w+\) bad status")
@@ -75,7 +80,7 @@ class IbLink:
 class Topology:
     nodes: Mapping[int, IbNode]
     links: Mapping[Address, IbLink]  # from each end, by node GUID
-    node_of: Mapping[int, int]  # the other programs print port GUIDs
+    node_of: Mapping[int, int]  # the node GUID of each port GUID, which the other programs print
     complaints: tuple[str, ...]
 
     def by_node(self, address: Address) -> Address:
@@ -98,6 +103,8 @@ class ErrorCounts:
 
 @dataclass(frozen=True, slots=True)
 class Manager:
+    """A subnet manager."""
+
     guid: int
     is_master: bool
 
@@ -122,9 +129,7 @@ def parse_topology(reply: Reply) -> Topology:
         elif node := _NODE.match(line):
             guid = int(node[3], 16)
             nodes[guid] = IbNode(guid, node[1] == "Switch", int(node[2]), node[4])
-        elif guids := re.match(
-            r"(?:switchguid=0x|# Initiated from node )(\w+)(?:\(| port )([0-9a-f]+)", line
-        ):
+        elif guids := _NODE_AND_PORT_GUIDS.match(line):
             node_of[int(guids[2], 16)] = int(guids[1], 16)
         elif line.startswith("[") or _UNANSWERED.search(line):
             complaints.append(excerpt(line))
@@ -139,8 +144,8 @@ def parse_topology(reply: Reply) -> Topology:
 def parse_states(reply: Reply) -> Mapping[Address, PortState]:
     """From `iblinkinfo -l`."""
     states = {
-        (int(port[1], 16), int(port[2])): PortState(
-            port[3], port[4], port[5].strip() == '"Port not available"'
+        (int(port["guid"], 16), int(port["port"])): PortState(
+            port["state"], port["physical"], port["far"].strip() == '"Port not available"'
         )
         for line in reply.output.splitlines()
         if (port := _STATE.match(line))
@@ -168,7 +173,7 @@ def parse_errors(reply: Reply) -> ErrorCounts:
 
 def parse_manager(reply: Reply) -> Manager | None:
     """From `sminfo`. None if it could ask, and no manager answered."""
-    if found := re.search(r"sm guid 0x([0-9a-f]+),.* state (\d+)", reply.output):
+    if found := re.search(r"sm guid 0x([0-9a-f]+),.{0,200} state (\d+)", reply.output):
         return Manager(int(found[1], 16), int(found[2]) == _MASTER)
     if "failed: query" in reply.output:
         return None
@@ -177,8 +182,8 @@ def parse_manager(reply: Reply) -> Manager | None:
 
 def parse_managers(reply: Reply) -> tuple[Manager, ...]:
     """From `saquery SMIR`, which also lists those on standby."""
-    guids = re.findall(r"^\s*GUID\.+0x([0-9a-f]+)", reply.output, re.MULTILINE)
-    states = re.findall(r"^\s*SMState\.+(\d+)", reply.output, re.MULTILINE)
+    guids = re.findall(r"^[ \t]*GUID\.+0x([0-9a-f]+)", reply.output, re.MULTILINE)
+    states = re.findall(r"^[ \t]*SMState\.+(\d+)", reply.output, re.MULTILINE)
     if reply.status != 0 or len(guids) != len(states):
         raise _unreadable(reply)
     pairs = zip(guids, states, strict=True)

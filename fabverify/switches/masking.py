@@ -1,7 +1,7 @@
 """Keeps a configuration's passwords, keys and SNMP communities out of all that is written.
 
-The place of a secret in a line differs with every command, so all that follows a telling word is
-masked. That hides some harmless words too.
+The place of a secret in a line differs with every command, so all that follows a word such as
+"password" is masked. That hides some harmless words too.
 """
 
 import re
@@ -9,7 +9,7 @@ import re
 from fabverify.model.secrets import MASK
 from fabverify.switches.config import Line
 
-_TELLING = re.compile(
+_SIGN_OF_SECRET = re.compile(
     r"pass(?:w|phrase|key|code)|(?<![a-z])(?:pass|pwd|psk|priv|sha\d*|cak|chap)(?![a-z])|secret"
     r"|key|communit|auth|md5|token|credential|encrypt|licen[sc]e|ssh-(?:rsa|dss|ed)|ecdsa-"
     # A community also follows `rmon event 1 log trap`, and these words of snmpd.conf.
@@ -31,8 +31,8 @@ def masked(line: Line) -> str:
     for index, word in enumerate(line):
         if _OPAQUE.search(word) or (shown and shown[-1] in _LOGIN_OPTIONS):
             return " ".join([*shown, MASK])
-        is_telling = _TELLING.search(word) and (*shown, word) not in _HARMLESS
-        if is_telling or (shown and _SNMP.search(shown[-1])):
+        is_sign = _SIGN_OF_SECRET.search(word) and (*shown, word) not in _HARMLESS
+        if is_sign or (shown and _SNMP.search(shown[-1])):
             if not _KEYWORD.fullmatch(word):  # in -auth=key,VALUE the secret is part of the word
                 return " ".join([*shown, MASK])
             return " ".join([*shown, word, MASK] if line[index + 1 :] else [*shown, word])
@@ -46,4 +46,6 @@ def masked_text(text: str) -> str:
 
 def masked_json(text: str) -> str:
     """The state of an interface may repeat its settings, such as an OSPF key."""
-    return _JSON_TEXT.sub(lambda m: f'{m[1]}"{MASK}"' if _TELLING.search(m[2]) else m[0], text)
+    return _JSON_TEXT.sub(
+        lambda m: f'{m[1]}"{MASK}"' if _SIGN_OF_SECRET.search(m[2]) else m[0], text
+    )

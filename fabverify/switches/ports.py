@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from fabverify.model.text import excerpt
 from fabverify.switches.config import Config
 
 Fec = Literal["rs", "fc", "off"]
@@ -14,7 +15,7 @@ ERRORS, DISCARDS, FLAPS = "errors", "discards", "link changes"
 PAUSES_IN, PAUSES_OUT = "pauses received", "pauses sent"
 
 PRIORITIES = range(8)
-BY_TOP_BITS = {dscp: dscp >> 3 for dscp in range(64)}
+BY_TOP_BITS = {dscp: dscp >> 3 for dscp in range(64)}  # the usual priority of each DSCP
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +25,11 @@ class Neighbour:
     system: str
     port: str
     description: str = ""
+
+    @classmethod
+    def of(cls, *fields: object) -> "Neighbour":
+        """A neighbour may say anything of itself, and JSON has null for what it leaves out."""
+        return cls(*(excerpt(field) if isinstance(field, str) else "" for field in fields))
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,9 +78,9 @@ def json_object(text: str) -> dict[str, Any]:
 
 
 def whole_number(value: object) -> int | None:
-    """Of 1234, "1,234" or "N/A"."""
+    """1234 for 1234 or "1,234", and None for "N/A" or anything else."""
     text = str(value).replace(",", "")
-    return int(text) if text.isdecimal() else None
+    return int(text) if re.fullmatch(r"\d{1,20}", text) else None
 
 
 def totals(parts: Mapping[str, list[object]]) -> dict[str, int]:
@@ -87,7 +93,7 @@ def totals(parts: Mapping[str, list[object]]) -> dict[str, int]:
 
 
 def gbps_of(speed: object) -> float | None:
-    match = re.fullmatch(r"(\d+(?:\.\d+)?)([MGT])", str(speed))
+    match = re.fullmatch(r"(\d{1,10}(?:\.\d+)?)([MGT])", str(speed))
     return float(match[1]) * {"M": 0.001, "G": 1, "T": 1000}[match[2]] if match else None
 
 

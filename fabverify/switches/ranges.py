@@ -1,33 +1,45 @@
 """Lists and ranges as switches write them, such as 3,24-31 and swp1-32."""
 
 import re
-from collections.abc import Iterable
-from itertools import product
+from collections.abc import Iterable, Iterator
+from itertools import islice
 
-_MAX_RANGE = 4096
+_MAX_MEMBERS = 4096  # as many as there are VLANs
 _NUMBER_LIST = re.compile(r"\d{1,10}(?:[,-]\d{1,10})*")
-_RANGE = re.compile(r"([a-z][a-z0-9]*?)?(\d+)(?:-(\d+))?(?:([sp])(\d+)(?:-(\d+))?)?")
+_SPAN = r"\d{1,10}(?:-\d{1,10})?"
+# In swp1-2s0-1, each of two ports is broken out into two.
+_RANGE = re.compile(
+    rf"(?P<prefix>[a-z][a-z0-9]*?)?(?P<ports>{_SPAN})(?:(?P<letter>[sp])(?P<breakouts>{_SPAN}))?"
+)
 
 
 def unfolded(folded: str) -> list[str]:
     """The members of swp1-3,7, of swp1-2s0-1 or of 0,3-4."""
-    names, prefix = [], ""
-    for part in folded.split(","):
-        if not (match := _RANGE.fullmatch(part)):
-            names.append(part)
-            continue
-        prefix = match[1] or prefix
-        tails = [match[4] + n for n in _span(match[5], match[6])] if match[4] else [""]
-        names += ["".join(each) for each in product([prefix], _span(match[2], match[3]), tails)]
+    names = list(islice(_members(folded), _MAX_MEMBERS + 1))
+    if len(names) > _MAX_MEMBERS:
+        raise ValueError(f"a range has more than {_MAX_MEMBERS} members")
     return names
 
 
-def _span(first: str, last: str | None) -> list[str]:
-    if not last:
-        return [first]
-    if int(last) - int(first) > _MAX_RANGE:
-        raise ValueError(f"the range {first}-{last} is too long")
-    return [str(number) for number in range(int(first), int(last) + 1)]
+def _members(folded: str) -> Iterator[str]:
+    prefix = ""
+    for part in folded.split(","):
+        if not (match := _RANGE.fullmatch(part)):
+            yield part
+            continue
+        prefix = match["prefix"] or prefix
+        for port in _span(match["ports"]):
+            if match["letter"]:
+                yield from (prefix + port + match["letter"] + n for n in _span(match["breakouts"]))
+            else:
+                yield prefix + port
+
+
+def _span(written: str) -> Iterable[str]:
+    first, _, last = written.partition("-")
+    if not last or int(last) < int(first):  # a bond may be named rack12-1
+        return [written]
+    return map(str, range(int(first), int(last) + 1))
 
 
 def numbers(words: Iterable[str]) -> frozenset[int]:

@@ -32,9 +32,8 @@ def text_of(reply: Reply | None) -> str:
         raise ValueError("the reply stopped at a pager; turn paging off for this account")
     if "/* ACCESS-DENIED */" in text:
         raise ValueError("this account may not see all of it")
-    if refusal := _REFUSAL.search(
-        "\n".join(text.strip().split("\n", _REFUSED_WITHIN)[:_REFUSED_WITHIN])
-    ):
+    first_lines = text.strip().split("\n", _REFUSED_WITHIN)[:_REFUSED_WITHIN]
+    if refusal := _REFUSAL.search("\n".join(first_lines)):
         raise ValueError(f"the switch said: {excerpt(masked_text(refusal[0]))}")
     if reply.status:
         raise ValueError(f"the command ended with status {reply.status}")
@@ -70,7 +69,7 @@ def parse_ports(
             texts[name] = text_of(replies.get(name))
     try:
         ports = adapter.parse(texts, config)
-    except (KeyError, TypeError, AttributeError) as error:
+    except (KeyError, TypeError, AttributeError, RecursionError) as error:
         raise ValueError(f"a reply has an unknown form ({error!r})") from None
     if not ports:
         raise ValueError("the switch lists no port")
@@ -78,10 +77,10 @@ def parse_ports(
 
 
 def without_secrets(replies: Mapping[str, Reply], config: Config | None) -> dict[str, Reply]:
-    return {
-        name: replace(r, output=fit_to_save(config) if name == CONFIG else masked_json(r.output))
-        for name, r in replies.items()
-    }
+    def output(name: str) -> str:
+        return fit_to_save(config) if name == CONFIG else masked_json(replies[name].output)
+
+    return {name: replace(reply, output=output(name)) for name, reply in replies.items()}
 
 
 def fit_to_save(config: Config | None) -> str:

@@ -56,5 +56,7 @@ def breaches(rules: Sequence[Rule], config: Config) -> Iterator[Breach]:
             yield Breach(rule, rule.section, rule.line)
         for section, name in sections.items():
             found = section.matching(rule.line)
-            if bool(found) == rule.forbids:
-                yield Breach(rule, name, next(iter(found.values()), rule.line))
+            if found and rule.forbids:
+                yield Breach(rule, name, next(iter(found.values())))
+            elif not found and not rule.forbids:
+                yield Breach(rule, name, rule.line)

@@ -24,6 +24,8 @@ from fabverify.switches.ranges import numbers
 
 _Row = dict[str, str]
 
+_MAX_COLUMNS = 100
+# Packets are green unless a policer colours them.
 _MARKS_GREEN = ("ecn_all", "ecn_green", "ecn_green_yellow", "ecn_green_red")
 
 
@@ -39,7 +41,7 @@ def parse_ports(replies: Mapping[str, str], config: Config) -> list[SwitchPort]:
     )
     neighbours: defaultdict[str, list[Neighbour]] = defaultdict(list)
     for row in _table(replies["lldp"], "LocalPort"):
-        neighbour = Neighbour(row["RemoteDevice"], row["RemotePortID"], row["RemotePortDescr"])
+        neighbour = Neighbour.of(row["RemoteDevice"], row["RemotePortID"], row["RemotePortDescr"])
         neighbours[row["LocalPort"]].append(neighbour)
     return [
         SwitchPort(
@@ -64,6 +66,8 @@ def _table(text: str, first_heading: str) -> Iterator[_Row]:
     for number, line in enumerate(lines[:-1]):
         if line.strip().startswith(first_heading) and lines[number + 1].startswith("--"):
             starts = [dashes.start() for dashes in re.finditer("-+", lines[number + 1])]
+            if len(starts) > _MAX_COLUMNS:
+                break
             columns = [slice(*span) for span in zip(starts, [*starts[1:], None], strict=True)]
             for row in lines[number + 2 :]:
                 if not row.strip("- "):

@@ -31,7 +31,7 @@ class Switch:
     settings: Settings
     network_os: str
     system: System | None
-    enables: bool
+    enables: bool  # whether `enable` is sent before each command
     group: str  # the switches of one group and system should be configured alike
     rules: tuple[Rule, ...]
 
@@ -69,9 +69,11 @@ def site_file(text: str, variables: Variables) -> Path:
 
 
 def _rules(variables: Variables, settings: Settings, system: System | None) -> tuple[Rule, ...]:
+    if not system:
+        return ()
     rules: list[Rule] = []
-    for name in settings.switch_rules if system else ():
-        if system and name == BUILT_IN_RULES:
+    for name in settings.switch_rules:
+        if name == BUILT_IN_RULES:
             path = _built_in(system, settings, variables.layer["fabverify_switch_rules"].origin)
         else:
             path = site_file(name, variables)

@@ -303,5 +303,5 @@ IB_REPLIES = {
 
 ## Summary: 22 nodes checked, 1 bad nodes found
 """,
-    "sminfo": "sminfo: sm lid 1 sm guid 0x2c90300c00101, activity count 9 priority 0 state 3 MASTER",
+    "sminfo": "sminfo: sm lid 1 sm guid 0x2c90300c00101, activity count 9 state 3 MASTER",
 }
