@@ -1,0 +1,191 @@
+"""Fuzzes the parsers of switches, InfiniBand subnets and cable plans. It needs atheris.
+
+python -m tests.fuzz.switches TARGET -max_total_time=60
+
+A target is a switch system's name, or one of TARGETS. A parser may refuse its input with its stated
+error. Any other exception is a finding, and so is a cost that grows much faster than the input.
+"""
+
+import json
+import sys
+import time
+import zlib
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from random import Random
+from tempfile import TemporaryDirectory
+
+import atheris
+
+with atheris.instrument_imports(include=["fabverify.switches", "fabverify.checks.fabric"]):
+    from fabverify.checks.fabric.catalog import FABRIC_CHECKS
+    from fabverify.switches import infiniband
+    from fabverify.switches.cable_plan import cable_plan_text, read_cable_plan
+    from fabverify.switches.masking import masked_json, masked_text
+    from fabverify.switches.replies import fit_to_save, parse_config, parse_ports, parse_version
+    from fabverify.switches.rules import breaches, parse_rules
+    from fabverify.switches.systems import SYSTEMS
+
+from dataclasses import replace
+
+from fabverify.model.errors import InputError, Origin
+from fabverify.model.resources import TEMPLATES
+from fabverify.remote.script import Reply
+from tests.support import DATA
+from tests.switches.fabrics import Ethernet, swept
+from tests.switches.samples import EOS_CONFIG, IB_REPLIES, REPLIES
+from tests.switches.test_cable_plan import SAVED
+from tests.switches.test_systems import config_of
+
+ODD_VALUES = [None, True, -1, 10**400, float("nan"), "", "\ud800", [], [None], {}, {"": {}}]
+
+
+def judge(fabric):
+    """What a parser lets through must not crash a check."""
+    for check in FABRIC_CHECKS:
+        for result in check.results(fabric):
+            assert not result.message.startswith("the check crashed"), result
+
+
+def switch(system, folder):
+    """The first byte says which of the switch's replies the rest stands in for."""
+    healthy, fabric = REPLIES[system.name], Ethernet(1, 1).fabric()
+    commands = list(healthy)
+
+    def one(data):
+        command = commands[data[0] % len(commands)]
+        texts = healthy | {command: data[1:].decode(errors="replace")}
+        replies = {command: Reply(text, 0) for command, text in texts.items()}
+        try:
+            version = parse_version(system, replies[system.version_command])
+            config = parse_config(system, replies[system.config_command])
+            ports = {}
+            if adapter := system.adapter:
+                named = {**adapter.commands, **adapter.optional}
+                ports = parse_ports(adapter, {k: replies[c] for k, c in named.items()}, config)
+        except ValueError:
+            return
+        fit_to_save(config).encode()
+        leaf = fabric.switches["leaf1"]
+        leaf = replace(leaf, switch=replace(leaf.switch, system=system), version=version)
+        leaf = replace(leaf, config=config, ports=ports, later_ports=ports)
+        judge(replace(fabric, switches={**fabric.switches, "leaf1": leaf}))
+
+    return [bytes([n]) + text.encode() for n, text in enumerate(healthy.values())], one
+
+
+def subnet(folder):
+    """The first byte says which program's output the rest stands in for."""
+    discovered = (DATA / "ibsim/ndr.txt").read_text()
+    programs = [
+        ("topology", infiniband.parse_topology, discovered),
+        ("states", infiniband.parse_states, IB_REPLIES["iblinkinfo"]),
+        ("later_errors", infiniband.parse_errors, IB_REPLIES["ibqueryerrors"]),
+        ("manager", infiniband.parse_manager, IB_REPLIES["sminfo"]),
+        ("managers", infiniband.parse_managers, (DATA / "ibsim/two-managers.txt").read_text()),
+    ]
+    fabric = swept(discovered)
+
+    def one(data):
+        field, parse, _ = programs[data[0] % len(programs)]
+        try:
+            parsed = parse(Reply(data[1:].decode(errors="replace"), 0))
+        except ValueError:
+            return
+        changed = replace(fabric.sweep.subnets[0], **{field: parsed})
+        judge(replace(fabric, sweep=replace(fabric.sweep, subnets=(changed,))))
+
+    return [bytes([n]) + text.encode() for n, (*_, text) in enumerate(programs)], one
+
+
+def masking(folder):
+    def one(data):
+        text = data.decode(errors="replace")
+        masked_json(text)
+        line = " ".join(text.split())
+        assert "hush" in line or "hush" not in masked_text(f"{line} password hush")
+
+    return [text.encode() for replies in REPLIES.values() for text in replies.values()], one
+
+
+def rules(folder):
+    config = config_of("nxos")
+
+    def one(data):
+        with suppress(InputError):
+            list(breaches(parse_rules(data.decode(errors="replace"), Origin("rules")), config))
+
+    seeds = [file.read_bytes() for file in (TEMPLATES / "switches").iterdir()]
+    return [
+        *seeds,
+        EOS_CONFIG.encode(),
+        b"... match dscp 26\nforbid: interface E* mtu 1500|9216",
+    ], one
+
+
+def cable_plan(folder):
+    file, fabric = folder / "plan.csv", Ethernet(1, 1).fabric()
+
+    def one(data):
+        file.write_bytes(data)
+        with suppress(InputError):
+            plan = read_cable_plan(file)
+            cable_plan_text(cable.ends for cable in plan)
+            judge(replace(fabric, plan=plan))
+
+    return [text.encode() if isinstance(text, str) else text for text in SAVED.values()], one
+
+
+TARGETS = {
+    **{system.name: partial(switch, system) for system in SYSTEMS},
+    **{target.__name__: target for target in (subnet, masking, rules, cable_plan)},
+}
+
+
+def mutate(data, max_size, seed):
+    """Changing bytes seldom leaves JSON valid, so at times one of its values is replaced."""
+    random = Random(seed)
+    with suppress(ValueError, RecursionError):
+        holder = json.loads(data[1:]) if random.random() < 0.3 else None
+        whole = holder
+        while isinstance(holder, dict) and holder:
+            key = random.choice(list(holder))
+            if not isinstance(holder[key], dict | list) or random.random() < 0.2:
+                holder[key] = random.choice(ODD_VALUES)
+                return (data[:1] + json.dumps(whole).encode())[:max_size]
+            holder = holder[key]
+            holder = holder[0] if isinstance(holder, list) and holder else holder
+    return atheris.Mutate(data, max_size)
+
+
+def seconds_when_stretched(one, data, size):
+    """With one piece of the input, always the same, repeated to fill `size` bytes."""
+    random = Random(data)
+    start = random.randrange(len(data))
+    piece = data[start : start + random.choice([1, 1, 2, 3, 8, 30, 100])]
+    began = time.process_time()
+    one(data[:start] + piece * (size // len(piece)) + data[start:])
+    return time.process_time() - began
+
+
+def fuzzed(one, data):
+    if not data:
+        return
+    one(data)
+    # Only a sample is stretched, since that is slow. Quadratic cost would grow 64-fold.
+    if zlib.crc32(data) % 16 == 0 and (short := seconds_when_stretched(one, data, 8_000)) > 0.02:
+        long = seconds_when_stretched(one, data, 64_000)
+        assert long < 24 * short, f"{short:.2f} s, and {long:.2f} s at eight times the size"
+
+
+if __name__ == "__main__":
+    with TemporaryDirectory() as name:
+        seeds, one = TARGETS[sys.argv.pop(1)](Path(name))
+        (corpus := Path(name) / "corpus").mkdir()
+        for number, seed in enumerate(seeds):
+            (corpus / str(number)).write_bytes(seed)
+        # Healthy replies all run the same code, so libFuzzer would keep only the shortest.
+        arguments = [*sys.argv, "-keep_seed=1", "-reduce_inputs=0", "-timeout=60", str(corpus)]
+        atheris.Setup(arguments, partial(fuzzed, one), custom_mutator=mutate)
+        atheris.Fuzz()
