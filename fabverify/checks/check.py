@@ -12,6 +12,8 @@ from fabverify.inventory.settings import Settings
 from fabverify.model.results import PREFLIGHT, WORST_FIRST, Finding, skipped
 from fabverify.remote.script import Reply
 
+NOTHING_JUDGED = Finding("error", "the check found nothing to judge")
+
 
 @dataclass(frozen=True, slots=True)
 class Subject:
@@ -55,9 +57,8 @@ class Check:
         except MissingEvidenceError as error:
             findings.append(finding_of(error.fact))
         except Exception as error:  # one check's bug costs that check and no more
-            remedy = "This is a bug in the check. Please report it with the evidence."
-            findings.append(Finding("error", f"the check crashed: {error!r}", remedy))
-        return findings or [Finding("error", "the check found nothing to judge")]
+            findings.append(crashed(error))
+        return findings or [NOTHING_JUDGED]
 
 
 def _well_formed(finding: object) -> Finding:
@@ -76,6 +77,11 @@ def check(
     uses_gpus: bool = False,
 ) -> Callable[[Judge], Check]:
     return lambda judge: Check(check_id, judge, reads, probes, stage, uses_gpus)
+
+
+def crashed(error: Exception) -> Finding:
+    remedy = "This is a bug in the check. Please report it with the evidence."
+    return Finding("error", f"the check crashed: {error!r}", remedy)
 
 
 def finding_of(lack: Unknown) -> Finding:

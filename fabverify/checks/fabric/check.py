@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
-from fabverify.checks.check import Subject, finding_of
+from fabverify.checks.check import NOTHING_JUDGED, Subject, crashed, finding_of
 from fabverify.checks.fabric.readings import Sweep, SwitchReading
 from fabverify.checks.fabric.tracing import wiring_of
 from fabverify.checks.fabric.wiring import Wiring
@@ -59,7 +59,8 @@ def with_passes(problems: Iterable[Placed], passes: Mapping[str, Finding]) -> It
     """Ports are too many to pass one by one, so a device with no finding passes as a whole."""
     left = dict(passes)
     for problem in problems:
-        left.pop(problem.about if isinstance(problem.about, str) else "", None)
+        if isinstance(problem.about, str):
+            left.pop(problem.about, None)
         yield problem
     yield from (Placed(finding, device) for device, finding in left.items())
 
@@ -86,17 +87,23 @@ class FabricCheck:
 
     def results(self, fabric: Fabric) -> list[Result]:
         """Never empty and never raising, so that no fabric passes by silence."""
-        found: list[Placed] = []
-        everyone = (*fabric.nodes, *fabric.switches)
+        results: list[Result] = []
+        instead = NOTHING_JUDGED
         try:
-            found.extend(self.judge(fabric))
+            results.extend(self._result(placed, fabric) for placed in self.judge(fabric))
+            if results:
+                return results
         except MissingEvidenceError as error:
-            found.append(lacking(error.fact, everyone))
+            instead = finding_of(error.fact)
         except Exception as error:  # one check's bug costs that check and no more
-            remedy = "This is a bug in the check. Please report it with the evidence."
-            found.append(lacking(Unknown(f"the check crashed: {error!r}", remedy), everyone))
-        found = found or [lacking(Unknown("the check found nothing to judge"), everyone)]
-        return [self._result(placed, fabric) for placed in found]
+            instead = crashed(error)
+        # Nothing here may use the wiring, since building that may be what has crashed.
+        everyone = (*fabric.nodes, *fabric.switches)
+        evidence = next(filter(None, _every_evidence(fabric)), None)
+        last = result_of(
+            instead, self.id, self.stage, everyone, cluster_wide=True, evidence=evidence
+        )
+        return [*results, last]
 
     def _result(self, placed: Placed, fabric: Fabric) -> Result:
         about, far_end = placed.about, placed.far_end
@@ -112,9 +119,16 @@ class FabricCheck:
         return replace(result, far_end=" ".join(far_end)) if far_end else result
 
 
+def _every_evidence(fabric: Fabric) -> Iterator[str | None]:
+    yield from (subnet.evidence for subnet in fabric.sweep.subnets)
+    yield from (reading.evidence for reading in fabric.switches.values())
+    yield fabric.sweep.evidence
+
+
 def _evidence(fabric: Fabric, hosts: tuple[str, ...], far_end: End | None) -> str | None:
+    """What was read of the switch at either end, or else of any switch."""
     of_switches = fabric.wiring.evidence
-    for device in (*hosts, *(far_end or ())[:1]):
+    for device in (*hosts, far_end.device) if far_end else hosts:
         if device in of_switches:
             return of_switches[device]
     return next(iter(of_switches.values()), fabric.sweep.evidence) if hosts else None
