@@ -53,6 +53,11 @@ def error_counters() -> Mapping[str, ErrorCounter]:
 
 
 @cache
+def switch_counters() -> Mapping[str, ErrorCounter]:
+    return read_named(ErrorCounter, _DATA / "switch_counters.yml")
+
+
+@cache
 def nvlink_shape(model: str) -> NvlinkShape | None:
     shapes = read_named(NvlinkShape, _DATA / "nvlinks.yml").values()
     return next((shape for shape in shapes if shape.match.search(model)), None)

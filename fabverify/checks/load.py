@@ -1,8 +1,9 @@
 """What the benchmarks' load has brought out: each reading is taken again and compared."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from fabverify.checks.check import Subject, about, check
+from fabverify.checks.counters import Counts, excess_growth
 from fabverify.checks.figures import error_counters
 from fabverify.checks.gpu import SMI, working_gpus
 from fabverify.checks.kernel_log import DMESG, HIDDEN_LOG, xid_findings
@@ -16,9 +17,7 @@ from fabverify.facts.nvlink import NVLINK_ERRORS
 from fabverify.facts.ports import COUNTERS
 from fabverify.facts.probe import absent, need, shown
 from fabverify.facts.rdma import RdmaDevice
-from fabverify.model.results import POSTFLIGHT, Finding, worst
-
-Counts = Mapping[str, int]
+from fabverify.model.results import POSTFLIGHT, Finding
 
 
 @check("load.rdma", f"the error counters in {SYSFS}, again", probes=(COUNTERS,), stage=POSTFLIGHT)
@@ -75,17 +74,14 @@ def _trouble(gpu: Gpu) -> str | None:
 def _growth(before: Counts, after: Counts | None, remedy: str) -> Finding:
     if after is None:
         return Finding("fail", "it vanished during the run", "Look in dmesg for it.")
-    findings = [Finding("pass", "no error counter grew beyond what is normal")]
-    judged = [kind for name, kind in error_counters().items() if name in before and name in after]
-    for counter in shown(judged or None, "error counters of a known kind"):
-        old, new = before[counter.name], after[counter.name]
-        grown = new - old if new >= old else new  # a drop means that it was cleared meanwhile
-        if grown > counter.tolerated:
-            message = f"{counter.name} grew by {grown} during the run"
-            findings.append(
-                Finding(counter.on_growth, message, remedy, value=grown, high=counter.tolerated)
-            )
-    return worst(findings)
+    kinds = {name: kind for name, kind in error_counters().items() if name in before}
+    shown(kinds or None, "error counters of a known kind")
+    if grown := excess_growth(before, after, kinds, remedy):
+        return grown
+    if unread := [name for name in kinds if name not in after]:
+        message = f"{unread[0]} could not be read again after the run"
+        return Finding("error", message, "Look in dmesg for the device, and in the evidence.")
+    return Finding("pass", "no error counter grew beyond what is normal")
 
 
 @check("load.xid", f"{DMESG}, again", probes=(KERNEL_LOG,), stage=POSTFLIGHT)
@@ -94,11 +90,16 @@ def load_xid(node: Subject) -> Iterator[Finding]:
 
     It names the GPU behind a benchmark that hung or died.
     """
-    earlier = set(need(node.facts.kernel_log).events)
-    if (log := node.read(KERNEL_LOG)).is_empty and node.facts.is_container:
+    before, after = need(node.facts.kernel_log), node.read(KERNEL_LOG)
+    if after.is_empty and node.facts.is_container:
         raise absent("not-applicable", HIDDEN_LOG)
-    events = [event for event in log.events if event not in earlier]
-    return xid_findings(events, node, "during the run")
+    if after.is_empty and not before.is_empty:
+        message = "the kernel's log was cleared during the run, so new Xids are unseen"
+        yield Finding("warn", message, "Look for them with `journalctl -k -b`.")
+        return
+    earlier = set(before.events)
+    events = [event for event in after.events if event not in earlier]
+    yield from xid_findings(events, node, "during the run")
 
 
 @check("load.memlock", "`/proc/self/limits` in a benchmark's rank", stage=POSTFLIGHT)

@@ -542,6 +542,20 @@ def test_a_tie_is_told_of_both_alike(bench, node, pattern):
     assert_problems(bench.problems(one)[:1], [pattern])
 
 
+def test_a_log_that_is_cleared_during_the_run_is_no_pass(bench):
+    name = bench.add()
+    bench.change(name, {"var/dmesg": ""})
+    assert_problems(
+        bench.problems(name, LATER, **RANK), ["warn load.xid: .*cleared during the run"]
+    )
+
+
+def test_a_counter_that_cannot_be_read_again_is_no_pass(bench):
+    name = bench.add()
+    bench.change(name, {f"{NIC}/ports/1/counters/link_downed": None})
+    assert_problems(bench.problems(name, LATER, **RANK), ["error load.rdma mlx5_4: link_downed"])
+
+
 def test_a_cleared_log_hides_no_new_xid(bench):
     name = bench.add(files={"var/dmesg": ""})
     bench.change(name, logged(xid(79))["files"])

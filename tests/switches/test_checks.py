@@ -18,6 +18,7 @@ from fabverify.remote.script import Reply
 from fabverify.switches.cable_plan import PlannedCable
 from fabverify.switches.config import Config
 from fabverify.switches.infiniband import (
+    ErrorCounts,
     Manager,
     parse_errors,
 )
@@ -26,6 +27,7 @@ from fabverify.switches.ports import Neighbour
 from tests.checks.bench import assert_problems
 from tests.support import DATA, corpus
 from tests.switches.fabrics import LOSSLESS, Ethernet, problems, results_of, subjects, swept
+from tests.switches.samples import IB_REPLIES
 
 DESIGNS = {
     "a leaf for each rail": lambda node, rail: 4 * (node // 4) + rail,
@@ -319,6 +321,18 @@ ibwarn: [7] query_cap_mask: classportinfo query failed on {mute}, Lid 9 port 1
     subnet = replace(subnet, errors=parse_errors(Reply(said, 0)))
 
     assert len(problems(replace(fabric, nodes=nodes, sweep=Sweep((subnet,))))) == errors
+
+
+@pytest.mark.parametrize(("read_at_first", "status"), [(22, "fail"), (21, "error")])
+def test_old_errors_are_no_growth_on_a_port_that_was_not_read_at_first(read_at_first, status):
+    fabric = swept((DATA / "ibsim/ndr.txt").read_text())
+    later = parse_errors(Reply(IB_REPLIES["ibqueryerrors"], 1))
+    subnet = replace(
+        fabric.sweep.subnets[0], errors=ErrorCounts({}, read_at_first, ()), later_errors=later
+    )
+
+    found = problems(replace(fabric, sweep=Sweep((subnet,))))
+    assert_problems([line for line in found if "ib.errors" in line], [f"{status} ib.errors"])
 
 
 @pytest.mark.parametrize(("name", "faults"), [("localhost HCA-1", 0), ("node05 mlx5_0", 1)])

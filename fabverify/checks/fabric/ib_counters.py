@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
+from fabverify.checks.counters import Counts
 from fabverify.checks.fabric.check import (
     Fabric,
     Placed,
@@ -10,7 +11,7 @@ from fabverify.checks.fabric.check import (
     fabric_check,
     with_passes,
 )
-from fabverify.checks.fabric.links import CHECK_CABLE, Counts, growth
+from fabverify.checks.fabric.links import CHECK_CABLE, growth
 from fabverify.checks.fabric.readings import Subnet
 from fabverify.checks.fabric.subnets import (
     CHECK_MUTE_DEVICE,
@@ -95,14 +96,24 @@ def ib_errors(fabric: Fabric) -> Iterator[Placed]:
     problems: list[Placed] = []
     passes = device_passes(fabric, "no error counter grew beyond what is normal")
     for subnet in fabric.sweep.subnets:
-        unread = _unread(fabric, subnet, subnet.errors)
-        if unread := unread or _unread(fabric, subnet, subnet.later_errors):
+        unread_before = _unread(fabric, subnet, subnet.errors)
+        if unread := unread_before or _unread(fabric, subnet, subnet.later_errors):
             passes = {}
             yield replace(about_subnet(fabric, subnet, unread), evidence=subnet.later_evidence)
-        if (first := known(subnet.errors)) and (last := known(subnet.later_errors)):
-            before = counts_by_end(fabric, subnet, first)
-            for end, after in sorted(counts_by_end(fabric, subnet, last).items()):
-                if finding := growth(before.get(end, {}), after, error_counters(), end):
-                    on_cable = _on_cable(fabric, end, finding)
-                    problems += (replace(p, evidence=subnet.later_evidence) for p in on_cable)
+        grown = _grown(fabric, subnet, was_read_whole=not unread_before)
+        problems += (replace(placed, evidence=subnet.later_evidence) for placed in grown)
     yield from with_passes(problems, passes)
+
+
+def _grown(fabric: Fabric, subnet: Subnet, *, was_read_whole: bool) -> Iterator[Placed]:
+    first, last = known(subnet.errors), known(subnet.later_errors)
+    if not first or not last:
+        return
+    before = counts_by_end(fabric, subnet, first)
+    for end, after in sorted(counts_by_end(fabric, subnet, last).items()):
+        # A port with no errors is not listed. Nor is one that did not answer, and its counts may
+        # be years old.
+        if end not in before and not was_read_whole:
+            continue
+        if finding := growth(before.get(end, {}), after, error_counters(), end):
+            yield from _on_cable(fabric, end, finding)

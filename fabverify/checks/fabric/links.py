@@ -3,14 +3,13 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 
+from fabverify.checks.counters import Counts, excess_growth
 from fabverify.checks.fabric.wiring import Wiring
 from fabverify.checks.figures import ErrorCounter
-from fabverify.model.results import ExpectedFrom, Finding, worst
+from fabverify.model.results import ExpectedFrom, Finding
 from fabverify.switches.names import End
 
 CHECK_CABLE = "Reseat the cable at both ends and clean its connectors; if that fails, replace it."
-
-Counts = Mapping[str, int]
 
 
 def usual(values: Iterable[float]) -> float | None:
@@ -62,17 +61,6 @@ def slow_link(
 
 
 def growth(
-    before: Counts, after: Counts, known: Mapping[str, ErrorCounter], where: End
+    before: Counts, after: Counts, kinds: Mapping[str, ErrorCounter], port: End
 ) -> Finding | None:
-    findings = []
-    for name in sorted(after.keys() & known):
-        old, new, counter = before.get(name, 0), after[name], known[name]
-        grown = new - old if new >= old else new  # a drop means that it was cleared meanwhile
-        if grown > counter.tolerated:
-            message = f"{name} grew by {grown} on {where} during the run"
-            findings.append(
-                Finding(
-                    counter.on_growth, message, CHECK_CABLE, None, grown, None, counter.tolerated
-                )
-            )
-    return worst(findings) if findings else None
+    return excess_growth(before, after, kinds, CHECK_CABLE, f" on {port}")

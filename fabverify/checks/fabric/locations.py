@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 
+from fabverify.checks.counters import Counts
 from fabverify.checks.fabric.cabling_plan import planned_peers
 from fabverify.checks.fabric.check import Fabric
 from fabverify.checks.fabric.ib_counters import counts_by_end
-from fabverify.checks.fabric.links import Counts
 from fabverify.checks.fabric.pattern import leaves_found, patterns_of
 from fabverify.facts.probe import known
 from fabverify.switches.names import End

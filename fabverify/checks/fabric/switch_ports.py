@@ -1,9 +1,7 @@
 """The Ethernet switches' ports: their state, rate and error counters."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from functools import cache
-from pathlib import Path
 
 from fabverify.checks.fabric.check import (
     Fabric,
@@ -15,8 +13,7 @@ from fabverify.checks.fabric.check import (
 from fabverify.checks.fabric.links import CHECK_CABLE, growth, slow_link, trunk_rates
 from fabverify.checks.fabric.readings import SwitchReading
 from fabverify.checks.fabric.switch import each_switch
-from fabverify.checks.figures import ErrorCounter
-from fabverify.documents.schema import read_named
+from fabverify.checks.figures import switch_counters
 from fabverify.facts.probe import known, need
 from fabverify.model.results import POSTFLIGHT, Finding, skipped
 from fabverify.switches.names import End
@@ -76,11 +73,6 @@ def switch_ports(fabric: Fabric) -> Iterator[Placed]:
     return each_switch(fabric, ports)
 
 
-@cache
-def _counters() -> Mapping[str, ErrorCounter]:
-    return read_named(ErrorCounter, Path(__file__).parent.parent / "data/switch_counters.yml")
-
-
 @fabric_check("switch.errors", "the ports' counters, again", "switches", stage=POSTFLIGHT)
 def switch_errors(fabric: Fabric) -> Iterator[Placed]:
     """No port of the fabric has gone down, or counted errors or discards beyond what is normal,
@@ -90,7 +82,7 @@ def switch_errors(fabric: Fabric) -> Iterator[Placed]:
     """
 
     def judged(port: SwitchPort) -> set[str]:
-        return port.counters.keys() & _counters()
+        return port.counters.keys() & switch_counters()
 
     def problems(reading: SwitchReading) -> Iterator[Placed]:
         ports = list(fabric_ports(fabric, reading))
@@ -103,7 +95,7 @@ def switch_errors(fabric: Fabric) -> Iterator[Placed]:
                 remedy = "Read them by hand. The evidence has the switch's replies."
                 finding = Finding("error", f"the counters of {end} were not read twice", remedy)
             else:
-                finding = growth(port.counters, now.counters, _counters(), end)
+                finding = growth(port.counters, now.counters, switch_counters(), end)
             if finding:
                 placed = at(fabric, fabric.wiring.owner(end, peer), finding)
                 yield replace(placed, evidence=reading.later_evidence)
