@@ -143,6 +143,16 @@ CASES = {
         {},
         ["fail switch.ports gpu2 mlx5_0: the link to leaf1 Ethernet2 runs at 200 Gb/s"],
     ),
+    "a port with no speed": (
+        Ethernet().change("leaf1 Ethernet2", gbps=None),
+        {},
+        ["error switch.ports leaf1 Ethernet2: it is up, but shows no speed"],
+    ),
+    "an uplink with no speed": (
+        Ethernet().change("leaf1 Ethernet5", gbps=None),
+        {"oversubscription": 1},
+        ["error switch.ports leaf1 Ethernet5", "error cabling.uplinks leaf1 .*not known"],
+    ),
     "no fec": (Ethernet().change("spine1 Ethernet1", fec="off"), {}, ["warn switch.ports spine1"]),
     "error-disabled": (
         Ethernet().change("leaf1 Ethernet1", is_error_disabled=True),
@@ -203,6 +213,20 @@ def test_lossy_roce_is_a_valid_choice_but_needs_ecn():
     assert len(problems(declared)) == 16 + 32
     net.change("leaf1 Ethernet1", qos=replace(lossy, ecn=frozenset()))
     assert_problems(problems(net.fabric(pfc=())), ["fail roce.path gpu1 mlx5_0: .*ECN"])
+
+
+@pytest.mark.parametrize(("mtu", "patterns"), [(9214, []), (1500, ["error roce.path .*MTU 1500"])])
+def test_a_nic_that_shows_no_mtu_needs_room_for_any_packet(mtu, patterns):
+    fabric = Ethernet(1, 1).change("leaf1 Ethernet1", mtu=mtu).fabric()
+    roce = fabric.nodes["gpu1"].facts.roce
+    roce["mlx5_0"] = replace(roce["mlx5_0"], mtu=None)
+
+    assert_problems(problems(fabric), patterns)
+
+
+def test_an_infiniband_speed_that_is_not_known_fails_nothing():
+    fabric = swept((DATA / "ibsim/ndr.txt").read_text().replace("xNDR", "xZDR"))
+    assert {line.split()[0] for line in problems(fabric)} == {"error"}
 
 
 def test_culprits_are_links_with_both_ends_and_switches():

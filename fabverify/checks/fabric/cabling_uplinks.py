@@ -19,13 +19,14 @@ from fabverify.model.text import counted
 from fabverify.switches.names import short_name
 
 _SLACK = 1.01  # for ratios such as 4:3, written as 1.33
+_FIND_UPLINK = "Find the uplink that is down or slow, and reseat or replace its cable."
 
 
 @dataclass
 class _Leaf:
     nics: list[Nic] = field(default_factory=list)
     down_gbps: float = 0
-    uplinks: list[float] = field(default_factory=list)
+    uplinks: list[float] = field(default_factory=list)  # the rate of each, or 0 if it is not known
 
 
 @fabric_check("cabling.uplinks", CABLES_READ, "subnets", "switches")
@@ -84,26 +85,33 @@ def _leaves(fabric: Fabric) -> dict[str, _Leaf]:
 
 
 def _uplinks(leaf: _Leaf, usual_count: int) -> Finding:
-    settings, count = leaf.nics[0].node.settings, len(leaf.uplinks)
-    is_declared = "oversubscription" in settings.model_fields_set
-    remedy = "Find the uplink that is down or slow, and reseat or replace its cable."
-    if not sum(leaf.uplinks):
+    if not leaf.uplinks:
         message = f"it has no uplink, and other leaves have {usual_count}"
-        return Finding("fail", message, remedy, expected_from="peers")
-    ratio, designed = leaf.down_gbps / sum(leaf.uplinks), settings.oversubscription
-    is_short, is_worse = count < usual_count, ratio > designed * _SLACK
-    uplinks = counted(count, "uplink") + f" where other leaves have {usual_count}" * is_short
+        return Finding("fail", message, _FIND_UPLINK, expected_from="peers")
+    if not all(leaf.uplinks):
+        return Finding("error", "the rate of an uplink is not known", "Read it on the switch.")
+    settings = leaf.nics[0].node.settings
+    is_declared = "oversubscription" in settings.model_fields_set
+    up_gbps = sum(leaf.uplinks)
+    ratio, designed = leaf.down_gbps / up_gbps, settings.oversubscription
+    has_fewer = len(leaf.uplinks) < usual_count
+    is_over_design = ratio > designed * _SLACK
+    message = counted(len(leaf.uplinks), "uplink")
+    if has_fewer:
+        message += f" where other leaves have {usual_count}"
+    message += f": {leaf.down_gbps:g} Gb/s of compute NICs over {up_gbps:g} is {ratio:.3g}:1"
+    if is_over_design or is_declared:
+        message += f", and the design is {designed:g}:1"
     finding = Finding(
         "pass",
-        f"{uplinks}: {leaf.down_gbps:g} Gb/s of compute NICs over {sum(leaf.uplinks):g} is "
-        f"{ratio:.3g}:1" + f", and the design is {designed:g}:1" * (is_worse or is_declared),
+        message,
         value=round(ratio, 3),
         high=designed,
         expected_from="inventory" if is_declared else "default",
     )
-    if is_worse and not is_short and not is_declared:
-        remedy = f"{remedy} If this is the design, set fabverify_oversubscription."
+    if is_over_design and (has_fewer or is_declared):
+        return replace(finding, status="fail", remedy=_FIND_UPLINK)
+    if is_over_design:
+        remedy = f"{_FIND_UPLINK} If this is the design, set fabverify_oversubscription."
         return replace(finding, status="warn", remedy=remedy)
-    if is_worse or is_short:
-        return replace(finding, status="fail" if is_worse else "warn", remedy=remedy)
-    return finding
+    return replace(finding, status="warn", remedy=_FIND_UPLINK) if has_fewer else finding

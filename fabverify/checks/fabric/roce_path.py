@@ -15,6 +15,7 @@ from fabverify.checks.fabric.check import (
     not_applicable,
     with_passes,
 )
+from fabverify.checks.fabric.readings import SwitchReading
 from fabverify.checks.fabric.switch_ports import fabric_ports, port_at
 from fabverify.checks.fabric.wiring import Nic
 from fabverify.checks.roce import dscp_of, priority_of
@@ -25,6 +26,7 @@ from fabverify.switches.names import End
 from fabverify.switches.ports import SwitchPort
 
 _HEADERS = 96  # the kernel's allowance for the RoCE headers in an IP packet
+_LARGEST_PACKET = 4096 + _HEADERS
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,7 +36,7 @@ class _Traffic:
     dscp: int
     priority: int
     is_by_pcp: bool
-    packet_bytes: int
+    packet_bytes: int | None  # None if the NIC shows no MTU
     is_lossless: bool
     is_declared: bool
 
@@ -70,13 +72,18 @@ def roce_path(fabric: Fabric) -> Iterator[Placed]:
     for name, reading in fabric.switches.items():
         if isinstance(reading.ports, Unknown):
             problems.append(lacking(reading.ports, name, reading.evidence))
-            continue
-        for end, peer, port in fabric_ports(fabric, reading) if sent else ():
-            if peer.device in fabric.switches:
-                traffic = sent.most_common(1)[0][0]
-                passes[name] = _agreed(traffic)
-                problems += [at(fabric, end, f) for f in [_hop(traffic, port, end)] if f]
+        elif sent and (trunks := _trunks(fabric, reading)):
+            [(usual_traffic, _)] = sent.most_common(1)
+            passes[name] = _agreed(usual_traffic)
+            hops = ((end, _hop(usual_traffic, port, end)) for end, port in trunks)
+            problems += (at(fabric, end, finding) for end, finding in hops if finding)
     yield from list(with_passes(problems, passes)) or [not_applicable("no NIC's switch was read")]
+
+
+def _trunks(fabric: Fabric, reading: SwitchReading) -> list[tuple[End, SwitchPort]]:
+    """The ports that lead to another switch."""
+    ports = fabric_ports(fabric, reading)
+    return [(end, port) for end, peer, port in ports if peer.device in fabric.switches]
 
 
 def _traffic(nic: Nic, *, switches_pause: bool) -> _Traffic:
@@ -87,11 +94,12 @@ def _traffic(nic: Nic, *, switches_pause: bool) -> _Traffic:
     )
     inferred = bool(qos.pfc_priorities) if qos else switches_pause
     dscp = dscp_of(node, device)
+    mtu = need(node.facts.roce)[device.name].mtu
     return _Traffic(
         dscp,
         priority_of(node, device),
         is_by_pcp=bool(qos and qos.trust != "dscp"),
-        packet_bytes=(need(node.facts.roce)[device.name].mtu or 0) + _HEADERS,
+        packet_bytes=mtu + _HEADERS if mtu else None,
         is_lossless=inferred if declared is None else declared,
         is_declared=declared is not None,
     )
@@ -116,9 +124,12 @@ def _hop(traffic: _Traffic, port: SwitchPort, where: End) -> Finding | None:
 
 
 def _size_faults(traffic: _Traffic, port: SwitchPort) -> Iterator[Finding]:
-    needed = traffic.packet_bytes
+    needed = traffic.packet_bytes or _LARGEST_PACKET
     if port.mtu is None:
         yield Finding("error", "shows no MTU", "read it by hand")
+    elif port.mtu < needed and not traffic.packet_bytes:
+        message = f"has MTU {port.mtu}, which may be too small: the NIC does not show its own"
+        yield Finding("error", message, "compare the MTU with the NIC's by hand")
     elif port.mtu < needed:
         message = f"has MTU {port.mtu}, and drops the NICs' packets of up to {needed} bytes"
         remedy = "raise the MTU to that of the other ports"

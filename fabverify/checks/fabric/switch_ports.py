@@ -60,7 +60,10 @@ def switch_ports(fabric: Fabric) -> Iterator[Placed]:
             near = wiring.owner(end, peer)
             if slow := slow_link(wiring, near, peer if near == end else end, trunks, ""):
                 yield at(fabric, near, slow)
-            elif port.fec == "off" and (port.gbps or 0) >= _NEEDS_FEC_GBPS:
+            elif not port.gbps:
+                remedy = "Read it by hand. The evidence has the switch's replies."
+                yield at(fabric, end, Finding("error", "it is up, but shows no speed", remedy))
+            elif port.fec == "off" and port.gbps >= _NEEDS_FEC_GBPS:
                 remedy = "Set Reed-Solomon FEC at both ends."
                 yield at(fabric, end, Finding("warn", f"FEC is off at {port.gbps:g} Gb/s", remedy))
 
