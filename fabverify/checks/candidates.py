@@ -13,7 +13,8 @@ from fabverify.facts.rdma import RdmaDevice
 from fabverify.model.benchmarks import Fabric
 
 _FEWEST_RAILS = 4  # with fewer GPUs, having as many NICs of a kind may be chance
-_DEAD_WORTH = 0.4  # of its adapter's rate: less than a live link of the generation before
+# A dead link ranks at this share of its adapter's rate: below a live one of the generation before.
+_DEAD_WORTH = 0.4
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,31 +35,16 @@ def candidates_of(facts: NodeFacts, fabric: Fabric | None) -> Candidates:
     Virtual machines and Grace systems show no such switches. There it is the kind that has a card
     for every GPU, or else the fastest.
     """
-    devices, pci = known(facts.rdma) or (), known(facts.pci) or {}
+    devices = known(facts.rdma) or ()
+    pci = known(facts.pci) or {}
     devices = tuple(device for device in devices if fabric and device.fabric == fabric) or devices
     devices = _own_functions(devices, pci)
     listed = {gpu.pci for gpu in (known(facts.gpus) or GpuReport(None)).gpus}
     gpus = [device for device in pci.values() if device.is_gpu]
     if facts.is_container and listed:  # which is shown the whole bus, and given part of it
         gpus = [gpu for gpu in gpus if gpu.address in listed]
-    near = {
-        nic.name: {gpu.address for gpu in gpus if nic.pci in pci and gpu.is_near(pci[nic.pci])}
-        for nic in devices
-        if nic.pci
-    }
-
-    def served(nics: Iterable[RdmaDevice]) -> set[str]:
-        return {gpu for nic in nics for gpu in near.get(nic.name, ())}
-
-    near_kinds = _kinds(device for device in devices if served([device]))
-    best = max(near_kinds, key=lambda k: (len(served(k)), _pcie_gbps(k, pci), len(k)), default=[])
-    # A replacement card can have another board id. It is the same design, beside a GPU with none.
-    for kind in near_kinds:
-        if _design(kind) == _design(best):
-            best = best + [nic for nic in kind if served([nic]) - served(best)]
-    if best and 2 * len(served(best)) >= len(gpus):
-        in_order = [device for device in devices if device in best]
-        return Candidates(_without_spare_ports(in_order), are_near_gpus=True)
+    if near := _near_gpus(devices, gpus, pci):
+        return Candidates(_without_spare_ports(near), are_near_gpus=True)
     gpu_count = max(len(listed), len(gpus))
 
     def match_gpus(kind: Iterable[RdmaDevice]) -> bool:
@@ -66,6 +52,30 @@ def candidates_of(facts: NodeFacts, fabric: Fabric | None) -> Candidates:
 
     best = max(_kinds(devices), key=lambda k: (match_gpus(k), _likely_rate(k), len(k)), default=[])
     return Candidates(_without_spare_ports(best), are_near_gpus=False, match_gpus=match_gpus(best))
+
+
+def _near_gpus(
+    devices: Sequence[RdmaDevice], gpus: Sequence[PciDevice], pci: Mapping[str, PciDevice]
+) -> list[RdmaDevice]:
+    """The kind that shares PCIe switches with the most GPUs, if that is at least half of them."""
+    near = {
+        nic.name: {gpu.address for gpu in gpus if gpu.is_near(pci[nic.pci])}
+        for nic in devices
+        if nic.pci and nic.pci in pci
+    }
+
+    def served(nics: Iterable[RdmaDevice]) -> set[str]:
+        return {gpu for nic in nics for gpu in near.get(nic.name, ())}
+
+    kinds = _kinds(device for device in devices if served([device]))
+    best = max(kinds, key=lambda k: (len(served(k)), _pcie_gbps(k, pci), len(k)), default=[])
+    # A replacement card can have another board id. It is the same design, beside a GPU with none.
+    for kind in kinds:
+        if _design(kind) == _design(best):
+            best = best + [nic for nic in kind if served([nic]) - served(best)]
+    if 2 * len(served(best)) < len(gpus):
+        return []
+    return [device for device in devices if device in best]
 
 
 def top_rate(devices: Iterable[RdmaDevice]) -> float:

@@ -31,7 +31,10 @@ class Subject:
         return need(parse_fact(probe, self.replies))
 
     def exposed(self, value: Fact | None, what: str) -> Fact:
-        """A value that healthy bare metal always has, but a guest or a container may lack."""
+        """A value that healthy bare metal always has, but a guest or a container may lack.
+
+        If it is None, the check ends: with an `error` on bare metal, and with a skip elsewhere.
+        """
         if value is None and self.facts.is_bare_metal:
             raise lacking(what)
         return shown(value, what)

@@ -60,11 +60,14 @@ def _judge(command: Command, reply: Reply) -> Finding:
         message = f"{excerpt(figure)!r} does not start with a plain number"
         return Finding("error", message, "Pick the number out with a group in `pattern`.")
     value = float(number[1])
-    message, is_right = " ".join(filter(None, (f"{value:g}", command.unit))), True
+    message = " ".join(filter(None, (f"{value:g}", command.unit)))
+    is_right = True
     if command.min is not None and value < command.min:
-        message, is_right = f"{message}, expected at least {command.min:g}", False
+        message = f"{message}, expected at least {command.min:g}"
+        is_right = False
     if command.max is not None and value > command.max:
-        message, is_right = f"{message}, expected at most {command.max:g}", False
+        message = f"{message}, expected at most {command.max:g}"
+        is_right = False
     return Finding(
         "pass" if is_right else "fail",
         message,

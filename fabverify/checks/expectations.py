@@ -90,7 +90,8 @@ def expectations_of(
     for name, (settings, facts) in nodes.items():
         alike[settings.platform, settings.fabric, _gpu_model(facts)].append(name)
     all_facts = {name: facts for name, (_, facts) in nodes.items()}
-    holders, clock = holders_of(all_facts), cluster_clock(all_facts.values())
+    holders = holders_of(all_facts)
+    clock = cluster_clock(all_facts.values())
     expectations = {}
     for names in alike.values():
         usual = _usual([own[name] for name in names])
@@ -140,6 +141,7 @@ def _platform(settings: Settings) -> Platform | None:
 
 
 def _first(*values: Vote | None) -> Expected[Vote] | None:
+    """The first that is set, of the inventory's, the profile's, the peers' and the node's own."""
     sources: tuple[ExpectedFrom | None, ...] = ("inventory", "profile", "peers", None)
     pairs = zip(values, sources, strict=True)
     return next((Expected(value, source) for value, source in pairs if value), None)
@@ -148,6 +150,7 @@ def _first(*values: Vote | None) -> Expected[Vote] | None:
 def _compute_nics(
     settings: Settings, facts: NodeFacts, platform: Platform | None, own: _Seen, usual: _Seen
 ) -> tuple[Expected[tuple[str, ...]], tuple[str, ...]]:
+    """The NICs that must work, and the doubtful ones, which may be down by design."""
     if settings.rdma_devices:
         return Expected(settings.rdma_devices, "inventory"), ()
     present = {device.name for device in known(facts.rdma) or ()}
@@ -161,12 +164,12 @@ def _compute_nics(
         is_short = len(nics.value) < platform.nic_count
         # In their own order, which is that of the rails.
         every = tuple(sorted(nics.value + others, key=lambda name: (len(name), name)))
-        return Expected(every, "profile") if is_short else nics, ()
+        return (Expected(every, "profile") if is_short else nics), ()
+    has_one_per_gpu = len(nics.value) == own.gpu_count  # so any others are spare
     # With no peers to ask, a few dead links beside their GPUs are faults. Half may be a design.
     if own.candidates_are_certain and not nics.source and len(others) < len(nics.value):
-        is_spare = len(nics.value) == own.gpu_count
-        return nics if is_spare else Expected(own.candidates, None), ()
-    return nics, () if len(nics.value) == own.gpu_count and nics.source else others
+        return (nics if has_one_per_gpu else Expected(own.candidates, None)), ()
+    return nics, (() if has_one_per_gpu and nics.source else others)
 
 
 def _gpu_model(facts: NodeFacts) -> str | None:
@@ -175,7 +178,8 @@ def _gpu_model(facts: NodeFacts) -> str | None:
 
 
 def _seen_on(settings: Settings, facts: NodeFacts) -> _Seen:
-    report, platform = known(facts.gpus), _platform(settings)
+    report = known(facts.gpus)
+    platform = _platform(settings)
     candidates = candidates_of(facts, settings.fabric or (platform.fabric if platform else None))
     declared = [d for d in known(facts.rdma) or () if any(map(d.is_called, settings.rdma_devices))]
     nics = declared or candidates.nics

@@ -24,8 +24,8 @@ class ErrorCounter(Schema):
     name: Text
     on_growth: Literal["fail", "warn"]
     tolerated: int = 0
-    sticks_at: Count | None = None
-    is_telling: bool = False  # any count at all is worth a look, however old
+    sticks_at: Count | None = None  # its maximum, if it stops there and does not wrap
+    warns_at_any_count: bool = False  # however old that count is
 
 
 class NvlinkShape(Schema):

@@ -38,12 +38,12 @@ def on_baseboard(gpus: Iterable[Gpu]) -> list[Gpu]:
     return [gpu for gpu in gpus if nvlink_shape(gpu.model)]
 
 
-def is_virtual(node: Subject) -> bool:
-    return node.facts.is_virtual
-
-
 def reading(node: Subject, gpu: Gpu, read: Callable[[Gpu], Fact | None], what: str) -> Fact:
-    """Desktop GPUs lack some readings. A baseboard's lack none, and twins lack the same."""
+    """One of the GPU's readings. If it is missing, the check of this GPU ends.
+
+    That is a skip for a desktop GPU, which lacks some readings. It is an error for a GPU on a
+    baseboard, and for one that lacks what another of its model has.
+    """
     if (value := read(gpu)) is not None:
         return value
     if gpu.failed_query:
@@ -63,7 +63,8 @@ def gpu_driver(node: Subject) -> Iterator[Finding]:
     if fault := _driver_fault(node):
         yield fault
         return
-    report, wanted = need(node.facts.gpus), node.expected.driver
+    report = need(node.facts.gpus)
+    wanted = node.expected.driver
     if report.driver_version is None and report.complaint:
         yield skipped("blocked", "the driver cannot be judged while nvidia-smi lists no GPU")
     elif not wanted or not (version := report.driver_version or "")[:1].isdigit():
@@ -129,7 +130,8 @@ def gpu_count(node: Subject) -> Iterator[Finding]:
 
 def _undeclared_count(node: Subject, report: GpuReport) -> Finding | None:
     """A missing GPU that no majority exposes."""
-    peers, count = node.expected.peers, len(on_baseboard(report.gpus))
+    peers = node.expected.peers
+    count = len(on_baseboard(report.gpus))
     remedy = f"{_FIND_GPU} If that is by design, declare fabverify_gpu_count."
     if split := peers.split_on("GPU count", remedy, "fail"):
         return split
@@ -138,18 +140,21 @@ def _undeclared_count(node: Subject, report: GpuReport) -> Finding | None:
     if is_whole or not peers.most_have("GPU count", str(len(report.gpus))):
         return None
     message = f"{count} GPUs found, but they come on baseboards of 4 or 8"
-    status: Status = "warn" if is_virtual(node) else "fail"  # a guest may be let any number
+    status: Status = "warn" if node.facts.is_virtual else "fail"  # a guest may be let any number
     return Finding(status, message, remedy, value=count, unit="GPUs", expected_from="profile")
 
 
 def _unlisted(node: Subject, report: GpuReport) -> list[str]:
-    """A container is shown the whole bus but only its own GPUs, and vfio's are kept for guests."""
+    """The GPUs on the PCI bus that the driver should list, and does not.
+
+    A container is shown the whole bus but only its own GPUs, and vfio's are kept for guests.
+    """
     pci = known(node.facts.pci) or {}
     if node.facts.is_container or node.settings.gpu_count == len(report.gpus):
         return []
     listed = {gpu.pci for gpu in report.gpus}
     ours = [address for address, d in pci.items() if d.is_gpu and d.driver in (None, "nvidia")]
-    return [address for address in ours if address[-12:] not in listed]
+    return [address for address in ours if address[-len("0000:00:00.0") :] not in listed]
 
 
 @check("gpu.model", SMI)
@@ -159,7 +164,8 @@ def gpu_model(node: Subject) -> Iterator[Finding]:
     Bandwidth is expected by the model, and a job runs at the pace of its weakest GPU.
     """
     models = list(dict.fromkeys(gpu.model for gpu in working_gpus(node)))
-    platform, named = node.expected.platform, ", ".join(models)
+    platform = node.expected.platform
+    named = ", ".join(models)
     kinds = {profile.name if (profile := profile_of(model)) else None for model in models}
     if platform and kinds != {platform.gpu}:
         yield Finding(
@@ -183,7 +189,8 @@ def gpu_cuda(node: Subject) -> Iterator[Finding]:
     A stray compatibility package changes it, and programs then start on some nodes only.
     """
     working_gpus(node)
-    report, peers = need(node.facts.gpus), node.expected.peers
+    report = need(node.facts.gpus)
+    peers = node.expected.peers
     remedy = "Remove the cuda-compat package, or install it on every node."
     version = node.exposed(report.cuda_version, "its CUDA version")
     yield peers.compare(cuda_trait(report), version, remedy)
@@ -191,7 +198,8 @@ def gpu_cuda(node: Subject) -> Iterator[Finding]:
 
 def _driver_fault(node: Subject) -> Finding | None:
     report = known(node.facts.gpus) or GpuReport(None)
-    loaded, complaint = known(node.facts.kernel_driver), report.complaint or ""
+    loaded = known(node.facts.kernel_driver)
+    complaint = report.complaint or ""
     if "version mismatch" in complaint or (loaded and report.driver_version not in (None, loaded)):
         said = complaint or f"nvidia-smi reports {report.driver_version}"
         return Finding(

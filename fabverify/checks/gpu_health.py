@@ -18,7 +18,7 @@ _POWER = "Check the power supplies and their feeds; the BMC's event log says whi
 _RESEAT = "Reseat the GPU or its riser, and check the slot's settings in the BIOS."
 
 _MOST_RETIRED_PAGES = 60  # NVIDIA's threshold for a return
-_LEAST_HEADROOM = 3
+_LEAST_HEADROOM = 3  # degrees C
 # The most telling first. The software power cap is not here: it is how a busy GPU normally runs.
 _SLOWDOWNS = {
     "hw_power_brake_slowdown": ("the power brake is on", _POWER),
@@ -110,14 +110,18 @@ def _power(gpu: Gpu, node: Subject) -> Finding:
     if clock and usual and clock < usual:
         message = f"its clock is set to {clock:g} MHz, its default is {usual:g}"
         remedy = "Run `nvidia-smi -rac`, or waive this if the setting is meant."
-        return Finding("warn", message, remedy, None, clock, usual, None, "MHz", "default")
+        return Finding(
+            "warn", message, remedy, value=clock, low=usual, unit="MHz", expected_from="default"
+        )
     limit = reading(node, gpu, lambda each: each.thermals.power_limit, "a power limit")
     default = reading(node, gpu, lambda each: each.thermals.default_power_limit, "a power limit")
     if limit >= default:
         return Finding("pass", f"limit is {limit:g} W", value=limit, low=default, unit="W")
     message = f"capped at {limit:g} W, its default is {default:g}"
     remedy = f"Run `nvidia-smi -pl {default:g}`, or waive this if the cap is meant."
-    return Finding("warn", message, remedy, None, limit, default, None, "W", "default")
+    return Finding(
+        "warn", message, remedy, value=limit, low=default, unit="W", expected_from="default"
+    )
 
 
 @check("gpu.pcie", SMI)
@@ -139,8 +143,9 @@ def _pcie(gpu: Gpu, node: Subject) -> Finding:
 
 
 def _narrow(gpu: Gpu, node: Subject, width: float, full: float) -> Finding | None:
-    message, peers = f"link is x{width:g}, expected x{full:g}", node.expected.peers
-    narrow = Finding("warn", message, _RESEAT, None, width, full, None, "lanes")
+    message = f"link is x{width:g}, expected x{full:g}"
+    peers = node.expected.peers
+    narrow = Finding("warn", message, _RESEAT, value=width, low=full, unit="lanes")
     place = (known(node.facts.pci) or {}).get(gpu.pci)
     if not gpu.is_virtual and place and place.slot_best and place.slot_best.lanes <= width:
         remedy = "Move it to a wider slot, or check the slot's bifurcation in the BIOS."

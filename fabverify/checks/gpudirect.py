@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import combinations
 
 from fabverify.checks.check import Subject, check
-from fabverify.checks.gpu import is_virtual, on_baseboard, working_gpus
+from fabverify.checks.gpu import on_baseboard, working_gpus
 from fabverify.checks.rdma import compute_nics, present_nics
 from fabverify.facts.pci import PciDevice
 from fabverify.facts.probe import absent, known, need
@@ -28,13 +28,13 @@ def gpudirect_module(node: Subject) -> Iterator[Finding]:
     Without one, all traffic is copied through host memory, at a fraction of the speed.
     """
     present_nics(node, "ib", "roce")
-    gpus, system = working_gpus(node), need(node.facts.system)
+    gpus = working_gpus(node)
+    system = need(node.facts.system)
     switch = (known(node.facts.nccl_env) or {}).get("NCCL_DMABUF_ENABLE")
     is_switched_off = switch is not None and switch.value != "" and not switch.number
     version = nccl_version(known(node.facts.libraries) or {})
-    is_missed = system.peer_memory == ("nvidia_peermem",) and _MISSES_NVIDIA_PEERMEM.admits(
-        version or "3"
-    )
+    is_old_nccl = version is not None and _MISSES_NVIDIA_PEERMEM.admits(version)
+    is_missed = is_old_nccl and system.peer_memory == ("nvidia_peermem",)
     if system.peer_memory and not is_missed:
         yield Finding("pass", "a peer-memory module is loaded")
     elif (
@@ -67,7 +67,7 @@ def _places(node: Subject) -> tuple[dict[str, PciDevice], list[PciDevice]]:
 
 def _direct_routes(node: Subject) -> list[Route]:
     """The pairs that talk over PCIe: a GPU and its NIC, and GPUs with no NVLink between them."""
-    if is_virtual(node) or any(gpu.has_c2c for gpu in working_gpus(node)):
+    if node.facts.is_virtual or any(gpu.has_c2c for gpu in working_gpus(node)):
         raise absent(
             "not-applicable", "virtual machines and Grace systems need their IOMMU and ACS"
         )
@@ -86,7 +86,8 @@ def gpudirect_acs(node: Subject) -> Iterator[Finding]:
 
     ACS sends it up through the CPU, which slows it badly or makes it hang.
     """
-    routes, controls = _direct_routes(node), need(node.facts.acs)
+    routes = _direct_routes(node)
+    controls = need(node.facts.acs)
 
     def redirecting(is_near: bool) -> list[str]:
         bridges = {b for x, y in routes if x.is_near(y) == is_near for b in x.bridges_to(y)}
@@ -95,7 +96,8 @@ def gpudirect_acs(node: Subject) -> Iterator[Finding]:
         }
         return sorted(bridge for bridge, control in found.items() if control & _REDIRECTS)
 
-    in_switches, at_cpu = redirecting(True), redirecting(False)
+    in_switches = redirecting(True)
+    at_cpu = redirecting(False)
     if bridges := in_switches or at_cpu:
         more = f" and {len(bridges) - 4} more" if len(bridges) > 4 else ""
         yield Finding(
@@ -115,6 +117,7 @@ def gpudirect_iommu(node: Subject) -> Iterator[Finding]:
     Translation slows peer traffic, and on some CPUs makes collectives hang.
     """
     kinds = {device.iommu for route in _direct_routes(node) for device in route}
+    # An old kernel shows that there is an IOMMU, but not its mode. Then the command line tells.
     is_old_and_on = "" in kinds and not need(node.facts.system).asks_iommu_passthrough
     if is_old_and_on or any(kind and kind.startswith("DMA") for kind in kinds):
         remedy = "Boot with iommu=pt; if collectives still hang, intel_iommu=off or amd_iommu=off."
@@ -130,7 +133,7 @@ def gpudirect_switches(node: Subject) -> Iterator[Finding]:
 
     The devices behind it still show their full links, and share what is left of this one.
     """
-    if is_virtual(node):
+    if node.facts.is_virtual:
         raise absent("not-applicable", "a virtual machine's PCIe switches are made up")
     gpus, nics = _places(node)
     uplinks = {up.switch: up for device in (*gpus.values(), *nics) for up in device.uplinks}
@@ -139,7 +142,7 @@ def gpudirect_switches(node: Subject) -> Iterator[Finding]:
     slow = [up for up in uplinks.values() if up.link.gbps < up.best.gbps]
     for up in slow:
         remedy = "Reseat the switch's board, riser or cable; `lspci -tv` shows what is behind it."
-        yield Finding("warn", f"its link is {up.link}, expected {up.best}", remedy, up.switch)
+        yield Finding("warn", f"its link is {up.link}, expected {up.best}", remedy, item=up.switch)
     if not slow:
         yield Finding("pass", "every PCIe switch has its full link")
 
@@ -152,7 +155,8 @@ def gpudirect_affinity(node: Subject) -> Iterator[Finding]:
     """
     present_nics(node)
     gpus, nics = _places(node)
-    pci, doubtful = need(node.facts.pci), node.expected.doubtful_nics  # rdma.link tells of these
+    pci = need(node.facts.pci)
+    doubtful = node.expected.doubtful_nics  # rdma.link tells of these
     nics += [
         pci[d.pci] for d in need(node.facts.rdma) if d.name in doubtful and d.pci and d.pci in pci
     ]

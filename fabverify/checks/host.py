@@ -14,14 +14,15 @@ from fabverify.model.results import Dispute, Finding
 from fabverify.model.units import GIB, MIB, format_size
 
 _MEMORY_NOISE = 0.015  # kernels and firmware reserve a little more or less; a DIMM is 3% or more
-_MOST_SKEW = 5
+_MOST_SKEW = 5  # seconds
 _LEAST_FREE = GIB
 _MOST_NAMED = 8
 
 
 def _like_peers(node: Subject, trait: str, remedy: str) -> Finding:
     need(node.facts.system)
-    value, peers = host_traits(node.facts)[trait], node.expected.peers
+    value = host_traits(node.facts)[trait]
+    peers = node.expected.peers
     if value is None and 2 * peers.votes.get(trait, Counter()).total() > peers.count:
         return Finding("warn", f"it shows no {trait}, unlike its peers", remedy)
     return peers.compare(trait, shown(value, f"its {trait}"), remedy)
@@ -50,7 +51,7 @@ def host_cpu(node: Subject) -> Iterator[Finding]:
     yield about("NUMA", _like_peers, node, "NUMA node count", remedy)
     remedy = "Run `cpupower frequency-set -g performance`, at every boot."
     if "powersave" in need(node.facts.system).governors:
-        yield Finding("warn", "governor is powersave", remedy, "governor")
+        yield Finding("warn", "governor is powersave", remedy, item="governor")
     else:
         yield about("governor", _like_peers, node, "governor", remedy)
 
@@ -96,7 +97,8 @@ def host_disk(node: Subject) -> Iterator[Finding]:
 
 def _free_space(node: Subject) -> Finding:
     space = node.exposed(need(node.facts.space).get("/tmp"), "the size of /tmp")
-    least, message = min(_LEAST_FREE, space.size // 10), f"{format_size(space.free)} free"
+    least = min(_LEAST_FREE, space.size // 10)
+    message = f"{format_size(space.free)} free"
     if space.free < least:
         return Finding("warn", message, "Remove old files.", value=space.free, low=least, unit="B")
     return Finding("pass", message)
@@ -113,7 +115,7 @@ def host_mounts(node: Subject) -> Iterator[Finding]:
         raise absent("not-applicable", "no /etc/fstab asks for a mount")
     missing = [folder for folder, is_mounted in mounts.items() if not is_mounted]
     for folder in missing:
-        yield Finding("warn", "not mounted", "Run `mount -a`, and read what it says.", folder)
+        yield Finding("warn", "not mounted", "Run `mount -a`, and read what it says.", item=folder)
     if not missing:
         yield Finding("pass", "all that /etc/fstab lists is mounted")
 
@@ -130,7 +132,9 @@ def host_clock(node: Subject) -> Iterator[Finding]:
     else:
         message = f"the clock is at least {abs(skew):.0f} s {'ahead' if skew > 0 else 'behind'}"
         remedy = "Check time synchronisation with `chronyc tracking` or `timedatectl`."
-        yield Finding("warn", message, remedy, None, round(skew), -_MOST_SKEW, _MOST_SKEW, "s")
+        yield Finding(
+            "warn", message, remedy, value=round(skew), low=-_MOST_SKEW, high=_MOST_SKEW, unit="s"
+        )
 
 
 @check("host.identity", "`uname -n`, GPU UUIDs, NIC GUIDs")
@@ -143,7 +147,8 @@ def host_identity(node: Subject) -> Iterator[Finding]:
     for identity in identities_of(node.facts):
         if len(holders := node.expected.peers.holders[identity]) > 1:
             remedy = "Give each node its own, or take the second entry out of the inventory."
-            named, more = fold(holders[:_MOST_NAMED]), len(holders) - _MOST_NAMED
+            named = fold(holders[:_MOST_NAMED])
+            more = len(holders) - _MOST_NAMED
             named += f" and {more} more" if more > 0 else ""
             yield Dispute("fail", f"{named} have the same {' '.join(identity)}", remedy)
             return

@@ -34,7 +34,8 @@ def gpu_xid(node: Subject) -> Iterator[Finding]:
 
     The driver reports faults here that no query shows afterwards.
     """
-    log, hours = _log(node), node.settings.checks.xid.window_hours
+    log = _log(node)
+    hours = node.settings.checks.xid.window_hours
     if log.is_empty:
         remedy = "Look for earlier Xids with `journalctl -k -b`."
         yield Finding("warn", "the kernel's log has been cleared, so past Xids are unseen", remedy)
@@ -90,6 +91,6 @@ def host_kernel_log(node: Subject) -> Iterator[Finding]:
     latest = {event.kind: event for event in log.events}
     found = [sign for sign in signs().values() if sign.name in latest]
     for sign in found:
-        yield Finding("warn", f"logged: {latest[sign.name].text}", sign.remedy, sign.name)
+        yield Finding("warn", f"logged: {latest[sign.name].text}", sign.remedy, item=sign.name)
     if not found:
         yield Finding("pass", "no hardware fault is logged")

@@ -29,9 +29,10 @@ def memlock(node: Subject) -> Iterator[Finding]:
 
     RDMA pins its buffers. Under a low limit small tests pass and NCCL fails.
     """
-    wanted_memlock(node)
-    login, job = known(node.facts.login_limits), need(node.facts.job_limits).memlock
-    kind = "soft" if job.hard >= wanted_memlock(node) else "-"
+    wanted = wanted_memlock(node)
+    login = known(node.facts.login_limits)
+    job = need(node.facts.job_limits).memlock
+    kind = "soft" if job.hard >= wanted else "-"
     remedy = f"Put `USER {kind} memlock unlimited` in /etc/security/limits.d/; sshd needs UsePAM."
     if node.settings.connection == "slurm":  # srun passes on the login node's own limit
         remedy = _IN_SLURMD
@@ -45,6 +46,7 @@ def memlock(node: Subject) -> Iterator[Finding]:
 
 
 def wanted_memlock(node: Subject) -> float:
+    """Ends the check with a skip where nothing needs pinned memory."""
     declared = node.settings.memlock
     if declared is None and not node.expected.uses_rdma:
         raise absent("not-applicable", NO_RDMA.message)
@@ -52,7 +54,8 @@ def wanted_memlock(node: Subject) -> float:
 
 
 def judge_memlock(node: Subject, limit: Limit, where: str, remedy: str) -> Finding:
-    wanted, message = wanted_memlock(node), f"memlock is {_spoken(limit.soft)}{where}"
+    wanted = wanted_memlock(node)
+    message = f"memlock is {_spoken(limit.soft)}{where}"
     if is_low := limit.soft < wanted:
         message += f", expected {'' if math.isinf(wanted) else 'at least '}{_spoken(wanted)}"
     return Finding(
@@ -83,7 +86,15 @@ def open_files(node: Subject) -> Iterator[Finding]:
     else:
         remedy = "Put `USER - nofile 65536` in /etc/security/limits.d/, or pass --ulimit nofile."
         message += f", expected at least {_ENOUGH_FILES}"
-        yield Finding("warn", message, remedy, None, most, _ENOUGH_FILES, None, "files", "default")
+        yield Finding(
+            "warn",
+            message,
+            remedy,
+            value=most,
+            low=_ENOUGH_FILES,
+            unit="files",
+            expected_from="default",
+        )
 
 
 @check("limits.shm", "`stat -f /dev/shm`, as a job")
@@ -102,4 +113,12 @@ def shared_memory(node: Subject) -> Iterator[Finding]:
     else:
         status: Status = "fail" if space.free <= _DOCKERS_SHM else "warn"
         message += f", expected {format_size(_ENOUGH_SHM)}"
-        yield Finding(status, message, remedy, None, space.free, _ENOUGH_SHM, None, "B", "default")
+        yield Finding(
+            status,
+            message,
+            remedy,
+            value=space.free,
+            low=_ENOUGH_SHM,
+            unit="B",
+            expected_from="default",
+        )

@@ -55,7 +55,8 @@ def load_gpu(node: Subject) -> Iterator[Finding]:
 
     A GPU with poor cooling looks well at rest.
     """
-    before, after = working_gpus(node), {gpu.pci: gpu for gpu in node.read(GPUS).gpus}
+    before = working_gpus(node)
+    after = {gpu.pci: gpu for gpu in node.read(GPUS).gpus}
     remedy = "Check its cooling, power and seating; `dcgmi diag -r 3` looks deeper."
 
     def change(old: Gpu, new: Gpu | None) -> Finding:
@@ -90,7 +91,8 @@ def load_xid(node: Subject) -> Iterator[Finding]:
 
     It names the GPU behind a benchmark that hung or died.
     """
-    before, after = need(node.facts.kernel_log), node.read(KERNEL_LOG)
+    before = need(node.facts.kernel_log)
+    after = node.read(KERNEL_LOG)
     if after.is_empty and node.facts.is_container:
         raise absent("not-applicable", HIDDEN_LOG)
     if after.is_empty and not before.is_empty:

@@ -25,7 +25,7 @@ class Bounds:
     high: float | None
     source: ExpectedFrom
     typical: float | None = None
-    is_large: bool = True
+    is_large: bool = True  # at this size a slow link would show, and not hide in latency
 
     @classmethod
     def of(cls, expected: Range) -> "Bounds":

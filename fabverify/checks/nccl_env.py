@@ -63,7 +63,8 @@ def _gdr_level(setting: NcclSetting, node: Subject) -> Finding | None:
 
 
 def _ib_hca(setting: NcclSetting, node: Subject) -> Finding | None:
-    devices, wanted = need(node.facts.rdma), DeviceFilter.parse(setting.value)
+    devices = need(node.facts.rdma)
+    wanted = DeviceFilter.parse(setting.value)
     if not _uses_verbs(node):
         return None
     ports = [(device.name, port.number) for device in devices for port in device.ports]
@@ -76,7 +77,8 @@ def _ib_hca(setting: NcclSetting, node: Subject) -> Finding | None:
         # Undeclared compute NICs are our own guess, and the site may know better.
         is_certain = node.expected.nics.source == "inventory" or len(left_out) == len(nics)
         by_prefix = any(_by_prefix(wanted, name, devices) for name in left_out)
-        message = f"leaves out {fold(left_out)}{', being a list of prefixes' * by_prefix}"
+        why = ", being a list of prefixes" if by_prefix else ""
+        message = f"leaves out {fold(left_out)}{why}"
         return Finding("fail" if is_certain else "warn", message, remedy)
     unnamed = [
         name for name in sorted(chosen) if name not in nics and _by_prefix(wanted, name, devices)

@@ -83,7 +83,8 @@ def _success(run: NcclRun) -> Finding:
         return _explained(run, problem, "warn")
     ranks = counted(run.rank_count, "rank") if run.rank_count else "it"
     has_checked = any(p.wrong is not None for row in run.rows for p in row.placements)
-    return Finding("pass", f"{ranks} finished" + " with no wrong values" * has_checked)
+    values = " with no wrong values" if has_checked else ""
+    return Finding("pass", f"{ranks} finished{values}")
 
 
 def _misplaced(run: NcclRun, rank_hosts: Sequence[str]) -> Finding | None:
@@ -100,7 +101,8 @@ def _misplaced(run: NcclRun, rank_hosts: Sequence[str]) -> Finding | None:
 
 def _of_other_job(run: NcclRun) -> Finding:
     """A training job's log has no footer, so only its errors and its start can be judged."""
-    problem, is_stuck = run.first_problem, stuck_in_init(run) is not None
+    problem = run.first_problem
+    is_stuck = stuck_in_init(run) is not None
     if problem and (is_stuck or any(other.is_fatal for other in run.telling_problems)):
         return _explained(run, problem)
     if is_stuck or not any(log.initialised for log in run.logs.values()):
@@ -112,7 +114,8 @@ def _of_other_job(run: NcclRun) -> Finding:
 
 
 def _failure(run: NcclRun, launch: Launch | None) -> Finding:
-    problem, timeout = run.first_problem, launch.timed_out_after if launch else None
+    problem = run.first_problem
+    timeout = launch.timed_out_after if launch else None
     if problem and launch and not run.is_benchmark and _is_outcome(problem):
         problem = None  # the launcher's last words say more
     # What a job prints while it is being killed is not why it hung.
@@ -163,7 +166,7 @@ def _quoted(problem: Problem) -> str:
 
 
 def _aside(run: NcclRun) -> str:
-    """Where no cause is known, an unknown warning may be it, or may be small talk."""
+    """Where no cause is known, an unknown warning may be it, or may be harmless."""
     warning = run.last_unknown_warning
     return f"; NCCL also warned ({_quoted(warning)})" if warning else ""
 

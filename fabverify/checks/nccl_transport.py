@@ -35,7 +35,7 @@ class Wanted:
     sharp: bool = False
     nics: int | None = None
     missing_nic: Status = "fail"
-    will_span_hosts: bool = False  # so TCP on a lone host, though harmless now, is an omen
+    will_span_hosts: bool = False  # so TCP on a lone host, though harmless now, is worth a warning
     nvlink_between_hosts: bool = False
 
 
@@ -126,12 +126,12 @@ class Transports:
 
     def _fewer_nics(self, log: HostLog, wanted: Wanted) -> Iterator[Finding]:
         count = len(log.devices)
-        usual, holders = max(self._nic_counts.items(), key=lambda e: e[::-1], default=(0, 0))
+        usual = max(self._nic_counts, key=lambda nics: (self._nic_counts[nics], nics), default=0)
         expected = wanted.nics or usual
         if not count or count >= expected:
             return
         # One other host with more may just as well have a storage NIC too many.
-        is_certain = wanted.nics or holders > self._nic_counts[count]
+        is_certain = wanted.nics or self._nic_counts[usual] > self._nic_counts[count]
         absent = [
             name for name, _ in self._all_devices.most_common(usual) if name not in log.devices
         ]

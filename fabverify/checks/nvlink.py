@@ -57,12 +57,14 @@ def nvlink_links(node: Subject) -> Iterator[Finding]:
 
 
 def _links(gpu: Gpu, node: Subject) -> Finding:
-    links, shape = need(node.facts.nvlinks), nvlink_shape(gpu.model)
+    links = need(node.facts.nvlinks)
+    shape = nvlink_shape(gpu.model)
     if gpu.mig == "Enabled":
         return skipped("not-applicable", "MIG turns NVLink off")
     if gpu.name not in links:
         return Finding("error", "nvidia-smi lists no NVLink for it", "Run `nvidia-smi nvlink -s`.")
-    own, wanted = links[gpu.name], max(shape.links if shape else 0, *map(len, links.values()))
+    own = links[gpu.name]
+    wanted = max(shape.links if shape else 0, *map(len, links.values()))
     speed = shape.speed if shape else max(max(each, default=0) for each in links.values())
     if len(own) < wanted:
         # A PCIe card with no link at all may simply have no bridge.
@@ -92,7 +94,8 @@ def nvlink_topology(node: Subject) -> Iterator[Finding]:
     is_divided = any(gpu.mig == "Enabled" for gpu in gpus)
     if not nvlink_shape(gpus[0].model) or is_divided or _is_cut_off_by_host(node, gpus):
         raise absent("not-applicable", "the GPUs are not all meant to be joined by NVLink")
-    names, matrix = {gpu.name for gpu in gpus}, need(node.facts.topology)
+    names = {gpu.name for gpu in gpus}
+    matrix = need(node.facts.topology)
     if not names <= matrix.keys():
         raise lacking("every GPU in its topology")
     gaps = {
@@ -118,8 +121,8 @@ def nvlink_errors(node: Subject) -> Iterator[Finding]:
 
     def errors(gpu: Gpu) -> Finding:
         counts = link_errors(node, gpu)
-        telling = [name for name, kind in error_counters().items() if kind.is_telling]
-        found = [name for name in telling if name in counts]
+        judged = [name for name, kind in error_counters().items() if kind.warns_at_any_count]
+        found = [name for name in judged if name in counts]
         for name in node.exposed(found or None, "how often its NVLinks have recovered"):
             if counts[name]:
                 message = f"{name}: {counts[name]} since the driver was loaded"

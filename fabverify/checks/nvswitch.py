@@ -18,7 +18,8 @@ _RESTART_MANAGER = (
 
 @check("nvlink.fabric", SMI)
 def nvlink_fabric(node: Subject) -> Iterator[Finding]:
-    """Each GPU has joined the NVSwitch fabric, and the fabric is healthy. Hopper and later say.
+    """Each GPU has joined the NVSwitch fabric, and the fabric is healthy. Only Hopper and later
+    GPUs report this.
 
     Until then CUDA fails with "system not yet initialized", while nvidia-smi looks normal.
     """
@@ -47,7 +48,8 @@ def nvlink_manager(node: Subject) -> Iterator[Finding]:
 
     At any other version it refuses to start, and no CUDA program runs.
     """
-    gpus, daemons = working_gpus(node), need(node.facts.daemons)
+    gpus = working_gpus(node)
+    daemons = need(node.facts.daemons)
     sees_switches = any(device.is_nvswitch for device in need(node.facts.pci).values())
     # Blackwell's switches are not on the PCI bus. In a guest, they may be the host's to manage.
     owns_switches = sees_switches or (gpus[0].fabric.state and not gpus[0].is_virtual)
@@ -55,7 +57,8 @@ def nvlink_manager(node: Subject) -> Iterator[Finding]:
         if gpus[0].has_c2c or not owns_switches:
             raise absent("not-applicable", "the node has no NVSwitch of its own to manage")
         shown(daemons.are_visible or None, "the host's processes")
-    version, driver = daemons.fabric_manager_version, need(node.facts.gpus).driver_version
+    version = daemons.fabric_manager_version
+    driver = need(node.facts.gpus).driver_version
     state = "running" if daemons.runs_fabric_manager else "not running"
     if version and version != driver:
         yield Finding(
@@ -76,7 +79,8 @@ def nvlink_domain(node: Subject) -> Iterator[Finding]:
 
     Otherwise traffic between trays takes the network, at a fraction of the speed.
     """
-    domains, platform = {gpu.nvlink_domain for gpu in working_gpus(node)}, node.expected.platform
+    domains = {gpu.nvlink_domain for gpu in working_gpus(node)}
+    platform = node.expected.platform
     if domains == {None} and not (platform and platform.nvlink_nodes):
         raise absent("not-applicable", "NVLink does not span nodes")
     yield about("domain", _membership, node, domains)
@@ -106,7 +110,9 @@ def _domain_size(node: Subject) -> Finding:
     if wanted and size < wanted:
         message = f"IMEX lists {size} nodes, expected {wanted}"
         remedy = "List every tray of the rack in /etc/nvidia-imex/nodes_config.cfg."
-        return Finding("warn", message, remedy, None, size, wanted, None, "nodes", "profile")
+        return Finding(
+            "warn", message, remedy, value=size, low=wanted, unit="nodes", expected_from="profile"
+        )
     message = f"IMEX lists {size} nodes{'' if wanted else NOTHING_TO_COMPARE}"
     return Finding("pass", message, value=size, low=wanted, unit="nodes")
 

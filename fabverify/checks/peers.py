@@ -21,7 +21,7 @@ Trait = tuple[str, str]  # what is compared, and a node's value for it
 @dataclass(frozen=True, slots=True)
 class Peers:
     votes: Mapping[str, Counter[str]]  # for each trait, how many like nodes have each value
-    holders: Mapping[Trait, list[str]]  # for each identity, the nodes that claim it
+    holders: Mapping[Trait, list[str]]  # for each host name, UUID and GUID, the nodes that have it
     clock: float  # how far the cluster's time is ahead of the controller's
     count: int = 0  # of like nodes, this one included
 
@@ -39,6 +39,7 @@ class Peers:
 def against_votes(
     votes: Counter[str], trait: str, value: str, remedy: str, odd: Status = "warn"
 ) -> Finding:
+    """A value that most do not share gets the status `odd`."""
     if split := _split(votes, trait, remedy, odd):
         return split
     usual = max(votes, key=votes.__getitem__, default=value)
@@ -63,8 +64,10 @@ def votes_of(nodes: Iterable[Iterable[Trait]]) -> dict[str, Counter[str]]:
     """A node has one vote on each trait, for the value that most of its devices have."""
     votes: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for traits in nodes:
-        rarest_first = reversed(Counter(traits).most_common())
-        for trait, value in dict(pair for pair, _ in rarest_first).items():
+        own: dict[str, str] = {}
+        for (trait, value), _ in Counter(traits).most_common():
+            own.setdefault(trait, value)
+        for trait, value in own.items():
             votes[trait][value] += 1
     return dict(votes)
 
@@ -88,7 +91,7 @@ def holders_of(nodes: Mapping[str, NodeFacts]) -> dict[Trait, list[str]]:
 
 
 def cluster_clock(nodes: Iterable[NodeFacts]) -> float:
-    """It may be the controller whose clock is wrong."""
+    """How far the nodes' median is ahead of the controller, whose own clock may be wrong."""
     clocks = filter(None, (known(facts.clock) for facts in nodes))
     offsets = [clock.ahead for clock in clocks if clock.ahead is not None]
     return median(offsets) if len(offsets) >= FEWEST_PEERS else 0

@@ -1,6 +1,6 @@
 """RDMA devices and their links."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from fabverify.checks.check import Subject, about, check
@@ -82,18 +82,30 @@ def rdma_devices(node: Subject) -> Iterator[Finding]:
     source, count = node.expected.nics.source, node.expected.nic_count
     if (found := len(node.expected.nics.value)) < count.value:
         message = f"{counted(found, 'compute NIC')} found, expected {count.value}"
-        yield Finding("fail", message, _FIND_NIC, None, found, count.value, None, "NICs", "profile")
+        yield Finding(
+            "fail",
+            message,
+            _FIND_NIC,
+            value=found,
+            low=count.value,
+            unit="NICs",
+            expected_from="profile",
+        )
     elif not source and not node.expected.peers.split_on("GPU count", ""):  # NICs follow GPUs
         remedy = f"{_FIND_NIC} {_DECLARE}"
-        yield from filter(None, [node.expected.peers.split_on("compute NIC count", remedy, "fail")])
+        if split := node.expected.peers.split_on("compute NIC count", remedy, "fail"):
+            yield split
     for name, device in compute_nics(node):
         yield replace(_presence(device), item=name, expected_from=source)
-    libraries, where = need(node.facts.libraries), where_jobs_run(node)
+    libraries = need(node.facts.libraries)
+    where = where_jobs_run(node)
     if library := libraries.get("libibverbs.so.1") or libraries.get("libibverbs.so"):
         yield Finding("pass", f"installed{where}: {library}", item="libibverbs")
     else:
         remedy = "Install rdma-core (libibverbs1 and ibverbs-providers) where jobs run."
-        yield Finding("fail", f"not installed{where}, so NCCL will use TCP", remedy, "libibverbs")
+        yield Finding(
+            "fail", f"not installed{where}, so NCCL will use TCP", remedy, item="libibverbs"
+        )
 
 
 def _presence(device: RdmaDevice | None) -> Finding:
@@ -127,15 +139,21 @@ def rdma_link(node: Subject) -> Iterator[Finding]:
         yield skipped("blocked", "there is no RDMA device")
         return
     for name, device in compute_nics(node):
-        finding = _link(device, expected) if device else skipped("blocked", "the NIC is missing")
+        finding = _link(device, node) if device else skipped("blocked", "the NIC is missing")
         if device and finding.status == "pass" and finding.expected_from in (None, "peers"):
             finding = _undeclared_rate(device, devices, expected) or finding
         elif finding.status == "fail" and not expected.nics.source:
             finding = replace(finding, remedy=f"{finding.remedy} {_DECLARE}")
         yield replace(finding, item=name)
+    yield from _doubtful_links(node, devices)
+
+
+def _doubtful_links(node: Subject, devices: Sequence[RdmaDevice]) -> Iterator[Finding]:
+    """NICs of the same kind as the compute NICs, which may be down by design."""
+    expected = node.expected
     for device in devices:
         if device.name in expected.doubtful_nics:
-            finding = _link(device, expected)
+            finding = _link(device, node)
             # With no link up at all there is no doubt left, but for a workstation's one card.
             is_spare = expected.is_alone and len({other.card for other in devices}) == 1
             if finding.status == "fail" and (expected.nics.value or is_spare):
@@ -143,7 +161,8 @@ def rdma_link(node: Subject) -> Iterator[Finding]:
             yield replace(finding, item=device.name)
 
 
-def _link(device: RdmaDevice, expected: Expectations) -> Finding:
+def _link(device: RdmaDevice, node: Subject) -> Finding:
+    expected = node.expected
     port, fabric = device.port, expected.fabric
     if port.state is None:
         return Finding("error", "sysfs gives no port state", _FIND_NIC)
@@ -161,7 +180,7 @@ def _link(device: RdmaDevice, expected: Expectations) -> Finding:
             _remedy_for_state(port),
             expected_from=expected.nics.source,
         )
-    return _rate(device, expected)
+    return _rate(device, node)
 
 
 def _undeclared_rate(
@@ -171,14 +190,17 @@ def _undeclared_rate(
     remedy = f"{_CHECK_SPEED} {_DECLARE}"
     if split := expected.peers.split_on("link rate", remedy):
         return split
-    adapter, rate = adapters().get(device.chip or ""), device.port.rate_gbps
+    adapter = adapters().get(device.chip or "")
+    rate = device.port.rate_gbps
     # A bond stands for two ports, and shows the rate of one.
     ports = 2 if "bond" in device.name else sum(other.card == device.card for other in devices)
     best = adapter.gbps.get(device.fabric or "", 0) / ports if adapter else 0
     if not adapter or not rate or rate >= best:
         return None
     message = f"link runs at {rate:g} Gb/s, and a {adapter.product} can do {best:g}"
-    return Finding("warn", message, remedy, None, rate, best, None, "Gb/s", "default")
+    return Finding(
+        "warn", message, remedy, value=rate, low=best, unit="Gb/s", expected_from="default"
+    )
 
 
 def _remedy_for_state(port: Port) -> str:
@@ -191,8 +213,8 @@ def _remedy_for_state(port: Port) -> str:
     return "Reseat or replace the cable, and check that the switch port is enabled."
 
 
-def _rate(device: RdmaDevice, expected: Expectations) -> Finding:
-    rate, wanted = device.port.rate_gbps, expected.nic_gbps
+def _rate(device: RdmaDevice, node: Subject) -> Finding:
+    rate, wanted = device.port.rate_gbps, node.expected.nic_gbps
     if rate is None or wanted is None:
         return Finding("error", "sysfs gives no link rate", "Read it with `ibstat`.")
     measured = Finding(
@@ -205,14 +227,29 @@ def _rate(device: RdmaDevice, expected: Expectations) -> Finding:
     )
     if rate >= wanted.value:
         return measured
-    # A port that is as slow on most nodes may be meant so, like a storage NIC of the same kind.
-    is_usual = wanted.source == "peers" and expected.peers.most_have(
-        rate_trait(device), f"{rate:g}"
-    )
-    is_certain = wanted.source and not is_usual
+    is_certain = _is_surely_slow(device, node)
     return replace(
         measured,
         status="fail" if is_certain else "warn",
         message=f"link runs at {rate:g} Gb/s, expected {wanted.value:g}",
         remedy=_CHECK_SPEED if is_certain else f"{_CHECK_SPEED} {_DECLARE}",
     )
+
+
+def _is_surely_slow(device: RdmaDevice, node: Subject) -> bool:
+    """Whether a link below the expected rate is a fault, and cannot be a design."""
+    expected = node.expected
+    source = expected.nic_gbps.source if expected.nic_gbps else None
+    if source in ("inventory", "profile"):
+        return True
+    # A port that is as slow on most nodes may be meant so, like a storage NIC of the same kind.
+    peers = expected.peers
+    if peers.count > 1 and peers.most_have(rate_trait(device), f"{device.port.rate_gbps:g}"):
+        return False
+    if source == "peers":
+        return True
+    # With no majority of nodes, the node's own NICs vote. One for each GPU leaves none to spare.
+    rates = [nic.port.rate_gbps or 0 for _, nic in compute_nics(node) if nic and nic.port.active]
+    faster = sum(rate > (device.port.rate_gbps or 0) for rate in rates)
+    gpus = expected.gpu_count.value if expected.gpu_count else 0
+    return len(expected.nics.value) == gpus and 2 * faster > gpus

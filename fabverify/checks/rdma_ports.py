@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping
 
 from fabverify.checks.check import Subject, check
 from fabverify.checks.figures import error_counters
-from fabverify.checks.gpu import is_virtual
 from fabverify.checks.rdma import SYSFS, each_nic, of_adapter, present_nics, while_up
 from fabverify.checks.traits import firmware_trait, host_traits, nic_traits
 from fabverify.facts.ports import Signal
@@ -55,12 +54,12 @@ def rdma_pcie(node: Subject) -> Iterator[Finding]:
         rate = nic.port.rate_gbps if nic.port.active else None
         is_enough = link.gbps >= (rate or 0)
         # A guest's slot is made up, so there it is only the rate that counts.
-        if link.gbps < best.gbps and not (is_enough and is_virtual(node)):
+        if link.gbps < best.gbps and not (is_enough and node.facts.is_virtual):
             remedy = "Reseat the NIC and its riser, and check the slot's settings in the BIOS."
             message = f"PCIe link is {link}, expected {best}"
             status: Status = "warn" if is_enough else "fail"
             return Finding(
-                status, message, remedy, None, round(link.gbps), round(best.gbps), None, "Gb/s"
+                status, message, remedy, value=round(link.gbps), low=round(best.gbps), unit="Gb/s"
             )
         if not is_enough:
             message = f"PCIe link is {link}, too slow for {rate:g} Gb/s"
@@ -159,12 +158,13 @@ def rdma_counters(node: Subject) -> Iterator[Finding]:
 
 @check("rdma.flaps", f"link_downed in {SYSFS}")
 def rdma_flaps(node: Subject) -> Iterator[Finding]:
-    """No link has gone down five times more often than the node's steadiest, which is the measure
-    of reboots and switch maintenance.
+    """No link has gone down at least five more times than the node's steadiest link. That link's
+    count stands for reboots and switch maintenance.
 
     A flapping link is up whenever someone looks, and ends a job each time that it drops.
     """
-    counters, nics = need(node.facts.counters), present_nics(node, "ib", "roce").values()
+    counters = need(node.facts.counters)
+    nics = present_nics(node, "ib", "roce").values()
     counts = (counters.get(nic.name, {}).get("link_downed") for nic in nics if nic.port.active)
     drops = [count for count in counts if count is not None]
     fewest = min(drops) if len(drops) > 1 else 0
@@ -203,7 +203,9 @@ def rdma_signal(node: Subject) -> Iterator[Finding]:
                 value for value in gauge.readings if not gauge.low <= value <= gauge.high
             ]:
                 message = f"{gauge.name} is {outside[0]:g}, outside {gauge.low:g} to {gauge.high:g}"
-                return Finding("warn", message, CLEAN, None, outside[0], gauge.low, gauge.high)
+                return Finding(
+                    "warn", message, CLEAN, value=outside[0], low=gauge.low, high=gauge.high
+                )
         if reading.advice:
             return Finding("warn", f"mlxlink says: {reading.advice}", CLEAN)
         shown(rate, "a bit error rate")

@@ -23,15 +23,16 @@ def _port(node: Subject, nic: RdmaDevice) -> RocePort:
 
 def dscp_of(node: Subject, nic: RdmaDevice) -> int:
     """What NCCL's packets carry. The low two bits of a traffic class are ECN's."""
-    forced, asked = (
-        _port(node, nic).forced_traffic_class,
-        need(node.facts.nccl_env).get("NCCL_IB_TC"),
-    )
-    return (forced if forced is not None else max(asked.number, 0) if asked else 0) >> 2
+    forced = _port(node, nic).forced_traffic_class
+    asked = need(node.facts.nccl_env).get("NCCL_IB_TC")
+    if forced is not None:
+        return forced >> 2
+    return max(asked.number, 0) >> 2 if asked else 0
 
 
 def priority_of(node: Subject, nic: RdmaDevice) -> int:
-    qos, dscp = (known(node.facts.qos) or {}).get(nic.name), dscp_of(node, nic)
+    qos = (known(node.facts.qos) or {}).get(nic.name)
+    dscp = dscp_of(node, nic)
     if qos and qos.trust != "dscp":
         level = need(node.facts.nccl_env).get("NCCL_IB_SL")
         return level.number & 7 if level else 0
@@ -81,12 +82,14 @@ def roce_qos(node: Subject) -> Iterator[Finding]:
 
 
 def _qos(node: Subject, nic: RdmaDevice) -> Finding:
-    wanted, dscp = node.settings.checks.qos, dscp_of(node, nic)
+    wanted = node.settings.checks.qos
+    dscp = dscp_of(node, nic)
     if wanted.dscp not in (None, dscp):
         remedy = f"Set NCCL_IB_TC={(wanted.dscp or 0) * 4 + 2}, and any class forced in sysfs."
         message = f"NCCL sends DSCP {dscp}, expected {wanted.dscp}"
         return Finding("fail", message, remedy, expected_from="inventory")
-    found, what = need(node.facts.qos).get(nic.name), "its NICs' QoS"
+    found = need(node.facts.qos).get(nic.name)
+    what = "its NICs' QoS"
     # mlnx_qos reads NVIDIA's adapters only, and only they have a hca_type such as MT4129.
     is_nvidias = (nic.chip or "").startswith("MT")
     qos = of_adapter(node, nic, found, what) if is_nvidias else shown(found, what)
@@ -112,7 +115,8 @@ def roce_ecn(node: Subject) -> Iterator[Finding]:
     """
 
     def ecn(nic: RdmaDevice) -> Finding:
-        enabled, priority = shown(_port(node, nic).ecn_priorities, "ECN"), priority_of(node, nic)
+        enabled = shown(_port(node, nic).ecn_priorities, "ECN")
+        priority = priority_of(node, nic)
         if priority in enabled:
             return Finding("pass", f"ECN is on for priority {priority}")
         remedy = f"Write 1 to ecn/roce_np/enable/{priority} and its roce_rp twin in /sys/class/net."

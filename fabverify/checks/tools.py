@@ -59,7 +59,8 @@ def lacks_of(
     node: Subject, collective: Collective, *, spans_hosts: bool
 ) -> dict[Way, Finding | None]:
     """The launchers that the node's settings allow, the preferred first, and what each lacks."""
-    launcher, is_in_slurm = node.settings.launcher, node.settings.connection == "slurm"
+    launcher = node.settings.launcher
+    is_in_slurm = node.settings.connection == "slurm"
     no_binary = missing_binary(node, collective)
     lacks: dict[Way, Finding | None] = {
         "srun": no_binary,
@@ -74,7 +75,8 @@ def lacks_of(
 
 @check("nccl.tools", "PATH and the usual places, as a job")
 def tools(node: Subject) -> Iterator[Finding]:
-    """What the launcher needs can be found. It only warns: a benchmark that needs it errs.
+    """What the launcher needs can be found. A lack only warns here; a benchmark that needs the
+    program then ends in an `error`.
 
     It says what to install before the nodes are drained for benchmarks.
     """

@@ -60,7 +60,9 @@ def cuda_trait(report: GpuReport) -> str:
 
 
 def software_traits(facts: NodeFacts) -> Mapping[str, str | None]:
-    mpirun, size, env = known(facts.mpirun), known(facts.nccl_tests_size), known(facts.nccl_env)
+    mpirun = known(facts.mpirun)
+    size = known(facts.nccl_tests_size)
+    env = known(facts.nccl_env)
     tuning = " ".join(f"{n}={env[n].value}" for n in _COLLECTIVE_SETTINGS if env and n in env)
     return {
         "NCCL": nccl_version(known(facts.libraries) or {}),
@@ -80,8 +82,9 @@ def partition_trait(nvlink_domain: str) -> Trait:
 
 
 def gpu_traits(gpu: Gpu) -> Mapping[str, str | None]:
+    partition = dict([partition_trait(gpu.nvlink_domain)]) if gpu.nvlink_domain else {}
     return {
-        **dict([partition_trait(gpu.nvlink_domain)] if gpu.nvlink_domain else []),
+        **partition,
         vbios_trait(gpu): gpu.vbios,
         "PCIe width": _figure(gpu.pcie.width, "x{:g}"),
         "best PCIe generation": _figure(gpu.pcie.max_generation),
@@ -97,7 +100,8 @@ def rate_trait(nic: RdmaDevice) -> str:
 
 
 def nic_traits(facts: NodeFacts, nic: RdmaDevice) -> Mapping[str, str | None]:
-    roce, qos = (known(facts.roce) or {}).get(nic.name), (known(facts.qos) or {}).get(nic.name)
+    roce = (known(facts.roce) or {}).get(nic.name)
+    qos = (known(facts.qos) or {}).get(nic.name)
     mtu = (known(facts.mtus) or {}).get(nic.name) or (roce.mtu if roce else None)
     return {
         firmware_trait(nic): nic.firmware,

@@ -58,6 +58,7 @@ class _Attempt:
 
     @property
     def may_be_chance(self) -> bool:
+        """Its parts have all passed, and the whole has not yet been run a second time."""
         return bool(self.halving and self.halving.boundaries and not self._repeat)
 
     def ruling(self, name: str) -> Ruling:
@@ -73,10 +74,11 @@ class _Attempt:
             link = " and ".join(self.halving.boundaries)
             return Ruling("undecided", hosts, whole, "each side passes alone", name, link)
         do_parts_fail = any(trial.launched and not trial.is_sound for trial in self._parts)
-        return Ruling("undecided", hosts, whole, "so do its parts" * do_parts_fail, name)
+        return Ruling("undecided", hosts, whole, "so do its parts" if do_parts_fail else "", name)
 
 
 def _split(trials: Sequence[Trial], layout: Layout) -> Iterator[_Attempt]:
+    """A new attempt begins whenever the whole group runs with another set of hosts."""
     starts: dict[Group, int] = {}
     for index, trial in enumerate(trials):
         if trial.lineup.is_whole:

@@ -23,6 +23,12 @@ class Prior:
 
 
 class Casebook:
+    """Hosts are `good` once they have passed in this stage, or have only been slow with an excuse.
+
+    They are `reliable`, and so fit to test a suspect, if they are good or have passed in an earlier
+    stage, unless two that had so passed have since failed together.
+    """
+
     def __init__(self, trials: Iterable[Trial], layout: Layout, prior: Prior) -> None:
         self.trials = tuple(trials)
         self._layout = layout
@@ -98,6 +104,7 @@ class Casebook:
             is_near = not self._layout.crosses(trial.hosts)
             return host in trial.fallen_back, trial.launched, has_fit_partner, is_near
 
+        # The failure to report: the one that points most clearly at this host, and the latest.
         telling = max(reversed(self._failures(host)), key=weight)
         if self.is_convicted(host):
             witnesses = self.witnesses(host)

@@ -53,6 +53,7 @@ _BY_RAIL = ("perftest", "rail")
 
 
 def nic_of(result: Result) -> str | None:
+    """The NIC that it is about, if any."""
     is_about_nic = is_by_rail(result) or result.check.startswith(_ABOUT_NICS)
     return result.item if is_about_nic and result.item != "libibverbs" else None
 
@@ -87,6 +88,8 @@ def link_causes(results: Sequence[Result]) -> list[Result]:
 
 
 class _Case:
+    """A run's failures, indexed for finding the cause of each."""
+
     def __init__(self, results: Sequence[Result]) -> None:
         self._failures: defaultdict[str, list[Result]] = defaultdict(list)  # of each host
         self._of_groups: list[Result] = []
@@ -141,6 +144,7 @@ class _Case:
             yield first
 
     def _is_of_some_rails(self, failure: Result) -> bool:
+        """Whether another rail of its node has passed in the same stage."""
         return (failure.hosts[0], failure.stage) in self._sound_rails
 
     def _for_group(self, result: Result, of_members: Sequence[Result]) -> Iterator[Result]:
@@ -163,7 +167,7 @@ def _listed_causes(result: Result, others: Sequence[Result]) -> Iterator[Result]
     nic = nic_of(result)
     checks = list(possible_causes(result))
     if result.check == "nccl.transport" and result.status == "warn":
-        checks.append(result.check)  # a fallback explains its omen
+        checks.append(result.check)  # a fallback explains the warning that there would be one
     for check in checks:
         for other in (other for other in others if other.check == check):
             is_its_own = not is_by_rail(other) or other.stage == result.stage

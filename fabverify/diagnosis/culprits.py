@@ -31,7 +31,7 @@ def culprits_of(
         judged = _hosts([result for result in of_check if result.status != "skip"])
         # A few nodes that were tested, while most were not, do not stand for all.
         everyone = len(judged) if 2 * len(judged) > len(_hosts(of_check)) else None
-        kinds = _sorted_by_kind(failures)
+        kinds = _grouped_by_kind(failures)
         is_of_groups = all(r.test and r.cluster_wide and r.undecided for r in failures)
         if is_of_groups and len(kinds) > 1 and len(_hosts(failures)) == len(judged):
             story = f"every group has it, so the cause is shared: {stories.of(failures[0])}"
@@ -46,13 +46,12 @@ def _hosts(results: Sequence[Result]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(host for result in results for host in result.hosts))
 
 
-def _sorted_by_kind(failures: Sequence[Result]) -> list[list[Result]]:
+def _grouped_by_kind(failures: Sequence[Result]) -> list[list[Result]]:
     alike: defaultdict[tuple[object, ...], list[Result]] = defaultdict(list)
     for failure in failures:
         place = failure.link or failure.item
-        alike[place, failure.undecided, None if failure.undecided else failure.remedy].append(
-            failure
-        )
+        remedy = None if failure.undecided else failure.remedy
+        alike[place, failure.undecided, remedy].append(failure)
     return list(alike.values())
 
 
@@ -77,14 +76,14 @@ def _of_alike(
     elif first.undecided and len(hosts) > 1:
         yield Culprit("shared", hosts, nic, False, f"undecided: {story}", first.remedy)
     else:
-        yield from (_own(failure, stories, cabled_to) for failure in failures)
+        yield from (_single_culprit(failure, stories, cabled_to) for failure in failures)
 
 
-def _own(failure: Result, stories: "_Stories", cabled_to: Mapping[tuple[str, str], str]) -> Culprit:
-    story, is_confirmed = (
-        "undecided: " * failure.undecided + stories.of(failure),
-        not failure.undecided,
-    )
+def _single_culprit(
+    failure: Result, stories: "_Stories", cabled_to: Mapping[tuple[str, str], str]
+) -> Culprit:
+    is_confirmed = not failure.undecided
+    story = stories.of(failure) if is_confirmed else f"undecided: {stories.of(failure)}"
     if not (nic := stories.nic_of(failure)):
         return Culprit("node", failure.hosts, None, is_confirmed, story, failure.remedy)
     port = cabled_to.get((failure.hosts[0], nic))
@@ -93,6 +92,8 @@ def _own(failure: Result, stories: "_Stories", cabled_to: Mapping[tuple[str, str
 
 
 class _Stories:
+    """Follows `explained_by` from a cause to its effects."""
+
     def __init__(self, results: Sequence[Result]) -> None:
         self._effects: defaultdict[str, list[Result]] = defaultdict(list)
         self._warnings: defaultdict[str, list[Result]] = defaultdict(list)
@@ -138,4 +139,5 @@ def _shortfall(result: Result) -> str:
     figures = f"reaches {result.value:.3g} of about {result.typical:.3g} {result.unit}"
     if not nic_of(result):
         return f"{figures} in the {result.stage} stage"
-    return f"rail {result.item} {figures}" + " under perftest" * (result.stage == "perftest")
+    how = " under perftest" if result.stage == "perftest" else ""
+    return f"rail {result.item} {figures}{how}"

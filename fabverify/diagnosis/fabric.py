@@ -7,6 +7,7 @@ from typing import Literal
 
 from fabverify.model.results import WAYS_IN, Culprit, Result, is_of_fabric
 
+_PORTS_NAMED = 8
 _ON_THE_NODE = ("rdma.devices", "rdma.link")
 
 # For each check, the findings at the same port that can account for it, likeliest first.
@@ -76,7 +77,7 @@ def with_fabric_causes(results: Sequence[Result]) -> list[Result]:
 
 
 def _repeats(result: Result, cause: Result) -> bool:
-    """A slow link is no reason for a cable to be in the wrong port."""
+    """Whether both tell of one fault. A slow link does not explain a cable in the wrong port."""
     if cause.check not in _ON_THE_NODE:
         return cause.status == "fail" or cause.waived
     if result.value == 0:  # no link
@@ -98,8 +99,9 @@ def fabric_culprits(results: Iterable[Result]) -> Iterator[Culprit]:
         else:
             yield _culprit(result)
     for mute, ports in facing.items():
-        where = ", ".join(f"{port.hosts[0]} port {port.item}" for port in ports[:8])
-        cause = f"the device behind {where}{' and more' * (len(ports) > 8)} does not answer"
+        where = ", ".join(f"{port.hosts[0]} port {port.item}" for port in ports[:_PORTS_NAMED])
+        more = " and more" if len(ports) > _PORTS_NAMED else ""
+        cause = f"the device behind {where}{more} does not answer"
         yield Culprit("switch", (mute,) if mute else (), None, bool(mute), cause, ports[0].remedy)
 
 
@@ -109,7 +111,10 @@ def _far_end(result: Result) -> tuple[str, str]:
 
 
 def _culprit(result: Result) -> Culprit:
-    hosts, item, cause, remedy = result.hosts, result.item, result.message, result.remedy
+    hosts = result.hosts
+    item = result.item
+    cause = result.message
+    remedy = result.remedy
     device, port = _far_end(result)
     if result.cluster_wide:
         return Culprit("shared", (), item, True, cause, remedy)

@@ -71,7 +71,8 @@ class Halving:
     def _narrow(self, failure: Trial, depth: int) -> None:
         if depth >= _HALVINGS_WITHOUT_A_PASS and not self._largest_pass:
             return
-        suspects, halves = failure.hosts, self._halves(failure.hosts)
+        suspects = failure.hosts
+        halves = self._halves(failure.hosts)
         # Beyond the largest job that has passed, it may be that every job fails.
         size = min(len(suspects), self._largest_pass)
         if len(suspects) < _FEWEST_TO_HALVE:
@@ -132,7 +133,10 @@ class Halving:
         return set(map(self._layout.group_of, trial.hosts)) - {but_for} <= self._open_groups
 
     def _failures(self, parts: Sequence[Group], size: int | None) -> list[Trial] | None:
-        """None while a part has yet to run, or if one could not be started."""
+        """The trials of the parts that failed. Parts that have yet to run are noted as wanted.
+
+        None while there is such a part, or if one could not be started.
+        """
         known = self._padded if size else self._alone
         self._wanted |= {part: size for part in parts if part not in known}
         if not all(part in known and known[part].launched for part in parts):

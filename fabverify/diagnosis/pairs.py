@@ -48,6 +48,8 @@ class PairSearch:
 
 
 class _Round:
+    """Chooses the pairs of one round. Each host can be taken only once."""
+
     def __init__(self, hosts: Sequence[str], cases: Casebook, layout: Layout) -> None:
         self._hosts = hosts
         self._cases = cases
@@ -57,7 +59,7 @@ class _Round:
         self._groups = layout.grouped(hosts)
         self._reliable = [host for host in hosts if host in cases.reliable]
         self._reliable_in = layout.grouped(self._reliable)
-        self._spare = list(self._reliable)  # kept to those still free, which keeps a look short
+        self._spare = list(self._reliable)  # only those still free, so that a search is short
         self._blind = _BLIND_PARTNERS if len(hosts) < _SCALE else _BLIND_PARTNERS_AT_SCALE
 
     def pairs(self, subjects: Sequence[str], accused: Container[str]) -> Iterator[Group]:
@@ -104,8 +106,10 @@ class _Round:
 
     def _far_partner(self, host: str) -> str | None:
         """Only when its own group has nobody left to offer, even in a later round."""
-        group, tried = self._layout.group_of(host), self._cases.partners(host) | {host}
-        members, witnesses = self._groups[group], self._reliable_in.get(group, ())
+        group = self._layout.group_of(host)
+        tried = self._cases.partners(host) | {host}
+        members = self._groups[group]
+        witnesses = self._reliable_in.get(group, ())
         if any(witness not in tried for witness in witnesses):
             return None
         if any(trial.is_excused for trial in self._cases.of(host)):
@@ -131,7 +135,8 @@ class _Round:
         self, host: str, candidates: Sequence[str], fits: Callable[[str], bool] = lambda _: True
     ) -> str | None:
         """In inventory order, which tends to follow the racks even where no group is known."""
-        tried, kind = self._cases.partners(host) | {host}, self._layout.kind_of(host)
+        tried = self._cases.partners(host) | {host}
+        kind = self._layout.kind_of(host)
         start = self._place(host, candidates)
         outwards = chain.from_iterable(
             (start - step - 1, start + step) for step in range(len(candidates))

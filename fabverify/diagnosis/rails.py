@@ -41,6 +41,7 @@ def _by_rail(trials: Sequence[Trial]) -> defaultdict[int | None, list[Trial]]:
 
 
 def _hopeless(trials: Sequence[Trial]) -> set[str]:
+    """The hosts on which several rails have broken, and none has worked."""
     working: set[str] = set()
     broken: defaultdict[str, set[int | None]] = defaultdict(set)
     for trial in trials:

@@ -8,7 +8,7 @@ from statistics import median_high
 from fabverify.diagnosis.trials import Lineup, Trial
 from fabverify.model.results import Finding
 
-SAMPLES_TO_CONFIRM, _SAMPLES_IF_SPLIT = 3, 5
+_SAMPLES_TO_CONFIRM, _SAMPLES_IF_SPLIT = 3, 5
 _FEWEST_PEERS = 3
 _UNSTEADY_SHARE = 0.1
 _UNSTEADY = "Look for throttling, a flapping link or other traffic at those times."
@@ -35,7 +35,10 @@ class Peers:
         }
 
     def judged(self, trial: Trial) -> Trial:
-        """The floor has to allow for other sites' hardware. A node's own peers need not."""
+        """Fails a trial that is well below its peers, though it is above the model's floor.
+
+        That floor has to allow for other sites' hardware, so the peers set a tighter bar.
+        """
         figure = trial.figure
         if not (figure and figure.margin and figure.like in self._usual):
             return trial
@@ -73,20 +76,23 @@ def unsettled(
         if not all(sample.is_correct for sample in taken):
             return False
         slow = sum(peers.judged(sample).is_slow for sample in taken)
-        enough = _SAMPLES_IF_SPLIT if 1 < slow < len(taken) else SAMPLES_TO_CONFIRM if slow else 1
+        enough = _SAMPLES_TO_CONFIRM if slow else 1
+        if 1 < slow < len(taken):
+            enough = _SAMPLES_IF_SPLIT
         return len(taken) < max(least, enough)
 
     return [lineup for lineup, taken in samples.items() if needs_more(taken)]
 
 
 def merged(samples: Sequence[Trial]) -> Trial:
-    """The sample that failed, or else the median one, with a word on the tail."""
+    """The sample that failed, or else the median one, whose message then also gives the slowest."""
     if broken := next((sample for sample in samples if not sample.is_correct), None):
         return broken
     figures = [sample.figure.value for sample in samples if sample.figure]
     if len(figures) < 2:
         return samples[0]
-    trial, latest = _median(samples), _median(samples[-SAMPLES_TO_CONFIRM:])
+    trial = _median(samples)
+    latest = _median(samples[-_SAMPLES_TO_CONFIRM:])
     spread = f"median of {len(samples)} runs, slowest {min(figures):.4g}"
     slow = sum(sample.is_slow for sample in samples)
     bandwidth = trial.bandwidth

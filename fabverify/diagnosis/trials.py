@@ -15,7 +15,7 @@ class Lineup:
 
     hosts: Group
     rail: int | None = None  # only each host's Nth compute NIC is used
-    about: Group = ()  # what the test is to tell of, where that is not all of its hosts
+    about: Group = ()  # the suspects among its hosts, or the two groups that meet in it
     is_whole: bool = False  # it has all that is left of a group, and is not a step of a search
 
 
@@ -92,6 +92,6 @@ class Search(Protocol):
     """A stage's planner. It holds no state: all that it knows is in the trials."""
 
     def next_round(self, free: Sequence[str], trials: Sequence[Trial]) -> list[Lineup]:
-        """Tests on disjoint hosts, out of those `free` to take part. None ends the stage."""
+        """Tests on disjoint hosts, out of those that are `free`. No tests end the stage."""
 
     def rulings(self, free: Sequence[str], trials: Sequence[Trial]) -> list[Ruling]: ...

@@ -43,10 +43,12 @@ class Range:
 def expected_range(setup: Setup, size: int) -> Range:
     limits = _limits(setup)
     tightest = min(limits, key=lambda limit: limit.typical)
-    peak, ceiling = tightest.typical, min(limit.ceiling for limit in limits)
+    peak = tightest.typical
+    ceiling = min(limit.ceiling for limit in limits)
     transfer = size * bus_factor(setup.collective, setup.ranks) / (peak * 1e9)
     latency = _latency(setup, size)
-    share, uncalibrated = _low_share(setup, tightest), setup.uncalibrated
+    share = _low_share(setup, tightest)
+    uncalibrated = setup.uncalibrated
     typical = peak * transfer / (transfer + latency)
     low = share * peak * transfer / (transfer + _LATENCY_SLACK * latency)
     basis = [

@@ -84,7 +84,8 @@ def gpu_option(text: str, profiles_file: str | None) -> GpuProfile:
 
 def nics_option(text: str) -> tuple[int, float]:
     """The count, and the rate of each in Gb/s."""
-    match, generations = _NICS.fullmatch(text.strip()), fabric_profiles()["ib"].generations
+    match = _NICS.fullmatch(text.strip())
+    generations = fabric_profiles()["ib"].generations
     if match and "B" in (match[3] or "") and match[3].upper() not in ("GBE", "GBIT"):
         raise InputError(Origin("--nics"), f"NIC rates are in Gb/s, not {match[3]}; write 8x400")
     is_in_bits = match and _GIGABITS.fullmatch(match[3] or "g")

@@ -87,7 +87,8 @@ def network_limit(setup: Setup, fabric: FabricProfile) -> Limit:
     wire = setup.nics * setup.nic_gbps / 8
     pcie = setup.gpus_per_node * setup.pcie_rate
     words = [f"{setup.nics} x {setup.nic_gbps:g} Gb/s / 8 = {wire:.4g} GB/s for each node."]
-    line, usable = min(wire, pcie), min(wire, pcie * _PCIE_PAYLOAD)
+    line = min(wire, pcie)
+    usable = min(wire, pcie * _PCIE_PAYLOAD)
     if usable < wire:
         words.append(f"PCIe to {setup.gpus_per_node} GPUs carries only {usable:.4g} GB/s of that.")
     if setup.domain_nodes > 1:

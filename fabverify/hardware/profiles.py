@@ -50,7 +50,7 @@ def gpu_profiles(site_file: str | None = None) -> Mapping[str, GpuProfile]:
     """A site's own profiles come first, and replace built-in ones of the same name."""
     builtin = read_named(GpuProfile, Path(__file__).with_name("gpus.yml"))
     own = read_named(GpuProfile, user_path(site_file)) if site_file else {}
-    return {**own, **builtin, **own}
+    return {**own, **{name: gpu for name, gpu in builtin.items() if name not in own}}
 
 
 def profile_of(gpu: str, site_file: str | None = None) -> GpuProfile | None:

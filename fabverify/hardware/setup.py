@@ -69,24 +69,23 @@ class Setup:
     def uncalibrated(self) -> tuple[str, ...]:
         """What no measurement stands behind. docs/bandwidth.md lists the same."""
         gpu, collective, fabric = self.gpu, self.collective, self.fabric
+        is_unmeasured_across_nodes = collective in ("alltoall", "broadcast", "reduce")
         cases = {
             gpu.name: not gpu.calibrated,
             "a forced tree": self.algorithm == "tree" and self.may_leave_ring,
-            collective: collective == "sendrecv"
-            or (self.nodes > 1 and collective in ("alltoall", "broadcast", "reduce")),
+            collective: collective == "sendrecv" or (self.nodes > 1 and is_unmeasured_across_nodes),
             f"a ring on {gpu.name}": bool(gpu.nvlink_domain) and not self.may_leave_ring,
         }
         if self.domains > 1 and fabric:
             most = _MOST_RACKS if self.domain_nodes > 1 else _MOST_NODES
+            is_tree_on_two = self.nodes == 2 and self.may_leave_ring
             cases |= {
                 fabric.name: not fabric.calibrated,
                 f"{self.nic_gbps:g} Gb/s NICs": self.nic_gbps > _FASTEST_NIC_GBPS,
                 "SHARP": self.sharp and self.may_leave_ring,
                 "oversubscription": self.oversubscription > 1,
                 "a narrower PCIe link": self.pcie_rate < pcie_rate(gpu.pcie_gen),
-                f"two nodes of {gpu.name}": self.nodes == 2
-                and self.may_leave_ring
-                and not gpu.tree_calibrated,
+                f"two nodes of {gpu.name}": is_tree_on_two and not gpu.tree_calibrated,
                 "three nodes": self.nodes == self.domains == 3 and self.may_leave_ring,
                 "so many nodes": self.domains > most,
             }

@@ -55,7 +55,8 @@ _MODES = {
 
 
 def parse_ports(replies: Mapping[str, str], config: Config) -> list[SwitchPort]:
-    lldp, pauses = json_object(replies["lldp"]), json_object(replies.get("pauses", "{}"))
+    lldp = json_object(replies["lldp"])
+    pauses = json_object(replies.get("pauses", "{}"))
     return [
         SwitchPort(
             name,
@@ -117,7 +118,8 @@ def _mode(roce: Config) -> _Mode:
 
 
 def _qos(name: str, config: Config) -> PortQos:
-    qos, mode = config.under("qos"), _mode(config.under("qos", "roce"))
+    qos = config.under("qos")
+    mode = _mode(config.under("qos", "roce"))
 
     def profile(kind: str) -> tuple[Config, _Mode]:
         """The port's profile, and its defaults. The RoCE mode fills in only the global one."""

@@ -35,7 +35,8 @@ def parse_rules(text: str, origin: Origin) -> tuple[Rule, ...]:
     for (depth, words), (next_depth, _) in zip(written, [*written[1:], (0, ())], strict=False):
         while sections[-1][0] >= depth:
             sections.pop()
-        forbids, is_section = words[0].lower().startswith(FORBID), next_depth > depth
+        forbids = words[0].lower().startswith(FORBID)
+        is_section = next_depth > depth
         if forbids:
             words = tuple(" ".join(words)[len(FORBID) :].split())
             if is_section or not words:

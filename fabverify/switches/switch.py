@@ -45,7 +45,8 @@ def read_switch(name: str, variables_with: Callable[[Layer], Variables]) -> Swit
     if str(written.get("ansible_connection")).endswith(_NOT_THE_CLI):
         over_ssh["ansible_port"] = None
     node = read_node(name, variables_with({k: Variable(v, origin) for k, v in over_ssh.items()}))
-    settings, network_os = node.settings, str(written[NETWORK_OS])
+    settings = node.settings
+    network_os = str(written[NETWORK_OS])
     system = system_named(network_os)
     qos = settings.checks.qos
     roce = {"dscp": qos.dscp, "lossless": qos.lossless, "ports": list(settings.switch_ports)}

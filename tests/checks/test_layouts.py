@@ -90,6 +90,14 @@ LAYOUTS = {
     ),
     "a PCIe server with a dead link": ([nic(0, rate=0), FRONT], ["fail rdma.link nic0p0"]),
     "a PCIe server with an unused card": ([nic(0), nic(1, rate=0, board="spare")], []),
+    "one rail at half rate": (
+        [nic(0, near=0, rate=200), *rails()[1:]],
+        ["fail rdma.link nic0p0: link runs at 200 Gb/s, expected 400"],
+    ),
+    "a slower ninth NIC, which may be for storage": (
+        [*rails(), nic(8, near=0, rate=200)],
+        ["warn rdma.link nic8p0"],
+    ),
     "a workstation's unplugged card": ([nic(0, rate=0)], ["warn rdma.link nic0p0"]),
 }
 
@@ -107,6 +115,12 @@ def test_a_container_needs_only_the_nics_beside_its_gpus(bench):
 def test_a_port_that_is_slower_on_every_node_only_warns(bench):
     name, *_ = [add(bench, [*rails(), nic(8, near=0, rate=200)]) for _ in range(3)]
     assert_problems(bench.problems(name, LINKS), ["warn rdma.link nic8p0: .*200 Gb/s"])
+
+
+@pytest.mark.parametrize(("others_rate", "status"), [(400, "fail"), (200, "warn")])
+def test_one_rail_at_half_rate_on_one_of_two_nodes_or_on_both(bench, others_rate, status):
+    name, _ = (add(bench, [nic(0, near=0, rate=r), *rails()[1:]]) for r in (200, others_rate))
+    assert_problems(bench.problems(name, LINKS), [f"{status} rdma.link nic0p0: .*200 Gb/s"])
 
 
 def test_two_nodes_with_unlike_counts_fail_and_neither_is_accused(bench):

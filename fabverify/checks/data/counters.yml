@@ -23,10 +23,10 @@ unresponsive_remote_events: {on_growth: warn}
 rx_drops: {on_growth: warn, tolerated: 1000}
 
 # NVLink up to Hopper, and then from Blackwell on. DCGM's health watch fails on the same events.
-Recovery Errors: {on_growth: fail, is_telling: true}
+Recovery Errors: {on_growth: fail, warns_at_any_count: true}
 Replay Errors: {on_growth: warn, tolerated: 100}
 CRC Errors: {on_growth: warn, tolerated: 100}
-Link recovery failed events: {on_growth: fail, is_telling: true}
+Link recovery failed events: {on_growth: fail, warns_at_any_count: true}
 Link recovery successful events: {on_growth: warn}
 Local link integrity Errors: {on_growth: fail}
 Malformed packet Errors: {on_growth: fail}

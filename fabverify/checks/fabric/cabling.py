@@ -30,6 +30,7 @@ def blind_spots(fabric: Fabric) -> list[Placed]:
 
 
 def with_blind_spots(found: list[Placed], fabric: Fabric, why: str) -> list[Placed]:
+    """If there is nothing at all to report, a skip that says `why`."""
     return [*blind_spots(fabric), *found] or [not_applicable(why)]
 
 

@@ -77,6 +77,7 @@ def _resolved(fabric: Fabric, cable: PlannedCable) -> _Cable:
 
 
 def planned_peers(fabric: Fabric) -> dict[End, End]:
+    """For each port in the plan, the port that it should be cabled to."""
     cables = [_resolved(fabric, cable) for cable in fabric.plan]
     return {c.near: c.far for c in cables} | {c.far: c.near for c in cables}
 
@@ -109,6 +110,7 @@ def _against_plan(fabric: Fabric) -> Iterator[Placed]:
 
 
 def _is_ours(fabric: Fabric, device: str) -> bool:
+    """Whether it is a node of the run, or a switch whose ports were read."""
     return device in fabric.nodes or device in fabric.wiring.switches
 
 
@@ -162,7 +164,9 @@ def _misplaced(fabric: Fabric, cable: _Cable, planned: Mapping[End, End]) -> Fin
         peer = wiring.peer(end)
         return None if peer and _may_be(fabric, peer.device, wanted.device) else peer
 
-    reached, intruder = other_peer(near, far), other_peer(far, near)
+    # Where the near end really leads, and what is in the far port instead
+    reached = other_peer(near, far)
+    intruder = other_peer(far, near)
     if reached and not wiring.device(far.device) and _is_in_run(fabric, cable):
         message = f"it is cabled to {reached}; {cable.row} says {far}, and no such device was found"
         return Finding("error", message, "Correct the name in the plan, or else move the cable.")

@@ -21,6 +21,7 @@ from fabverify.checks.fabric.pattern import Pattern, leaves_found, patterns_of
 from fabverify.checks.fabric.wiring import Nic
 from fabverify.checks.peers import FEWEST_PEERS, NOT_VERIFIED, NOTHING_TO_COMPARE
 from fabverify.model.results import Dispute, Finding
+from fabverify.switches.names import End
 
 
 @fabric_check("cabling.rails", CABLES_READ, "subnets", "switches")
@@ -60,15 +61,16 @@ def _odd_cables(
     patterns: Mapping[str, Pattern],
 ) -> Iterator[Placed]:
     def move(nic: Nic) -> tuple[str, str | None]:
+        """The leaf that it is on, and the one that it belongs on."""
         return found[nic.end.device][nic.rail], patterns[nic.end.device].leaves.get(nic.rail)
 
     wiring = fabric.wiring
-    partners: dict[str, Nic] = {}
+    partners: dict[End, Nic] = {}  # two NICs that need opposite moves have been swapped
     waiting: defaultdict[tuple[str | None, str | None], list[Nic]] = defaultdict(list)
     for nic in odd:  # in inventory order, so that a partner on the same node is the nearest
         if unpaired := waiting[move(nic)[::-1]]:
-            partner = partners[str(nic.end)] = unpaired.pop()
-            partners[str(partner.end)] = nic
+            partner = partners[nic.end] = unpaired.pop()
+            partners[partner.end] = nic
         else:
             waiting[move(nic)].append(nic)
     for nic in odd:
@@ -81,8 +83,9 @@ def _odd_cables(
         remedy = f"Move the cable from {peer} to a free port of {wanted}."
         # Where a leaf serves whole nodes, the last node may spill over to the next leaf by design.
         is_certain = len(set(patterns[nic.end.device].leaves.values())) > 1
-        if (other := partners.get(str(nic.end))) and (its_peer := wiring.peer(other.end)):
-            remedy, is_certain = swap_remedy(wiring, (peer, its_peer), (nic.end, other.end)), True
+        if (other := partners.get(nic.end)) and (its_peer := wiring.peer(other.end)):
+            remedy = swap_remedy(wiring, (peer, its_peer), (nic.end, other.end))
+            is_certain = True
         message = f"it is cabled to {peer}, but its rail is on {wanted}"
         finding = Finding("fail" if is_certain else "warn", message, remedy, expected_from="peers")
         yield at(fabric, nic.end, finding)

@@ -39,14 +39,11 @@ def _unread(fabric: Fabric, subnet: Subnet, errors: ErrorCounts | Unknown | None
     """Only switches and compute NICs must answer. Some other host may always be starting."""
     if not isinstance(errors, ErrorCounts):
         return as_error(errors or Unknown("the counters were not read again"))
-    nodes, guids = subnet.topology.nodes.values(), {nic.guid for nic in ib_nics(fabric)}
+    nodes = subnet.topology.nodes.values()
+    guids = {nic.guid for nic in ib_nics(fabric)}
     ours = {excerpt(node.description) for node in nodes if node.is_switch or node.guid in guids}
     others = {excerpt(node.description) for node in nodes} - ours - {""}
-    complaints = [
-        line
-        for line in errors.complaints
-        if line.partition(" failed on ")[2].rpartition(", ")[0] not in others
-    ]
+    complaints = [line for line in errors.complaints if _device_in(line) not in others]
     if errors.nodes_read < len(subnet.topology.nodes) or complaints:
         detail = f"{errors.nodes_read} of {len(subnet.topology.nodes)} devices answered"
         message = f"some counters were not read: {complaints[0] if complaints else detail}"
@@ -54,12 +51,17 @@ def _unread(fabric: Fabric, subnet: Subnet, errors: ErrorCounts | Unknown | None
     return None
 
 
+def _device_in(complaint: str) -> str:
+    """As in "query failed on node03 mlx5_1, Lid 9 port 1"."""
+    return complaint.partition(" failed on ")[2].rpartition(", ")[0]
+
+
 def _on_cable(fabric: Fabric, end: End, finding: Finding) -> Iterator[Placed]:
-    """A port with no cable, or with a stranger's, is no part of the cluster."""
+    """A port with no cable gets no finding, and one that leads out of the cluster only warns."""
     wiring = fabric.wiring
     if peer := wiring.peer(end):
         near = wiring.owner(end, peer)
-        is_ours = near in wiring.nics or {end.device, peer.device} <= wiring.switches
+        is_ours = wiring.is_of_cluster(end, peer)
         yield at(fabric, near, finding if is_ours else replace(finding, status="warn"))
 
 
@@ -106,7 +108,8 @@ def ib_errors(fabric: Fabric) -> Iterator[Placed]:
 
 
 def _grown(fabric: Fabric, subnet: Subnet, *, was_read_whole: bool) -> Iterator[Placed]:
-    first, last = known(subnet.errors), known(subnet.later_errors)
+    first = known(subnet.errors)
+    last = known(subnet.later_errors)
     if not first or not last:
         return
     before = counts_by_end(fabric, subnet, first)

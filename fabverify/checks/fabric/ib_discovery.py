@@ -34,7 +34,8 @@ def ib_discovery(fabric: Fabric) -> Iterator[Placed]:
     These programs exit 0 when a switch does not answer, and say nothing of what is behind it.
     """
     yield from unswept(fabric)
-    planned, hides_nics = planned_peers(fabric), bool(_hidden(fabric))
+    planned = planned_peers(fabric)
+    hides_nics = bool(_hidden(fabric))
     for subnet in fabric.sweep.subnets:
         mute = [end for end, state in port_states(fabric, subnet) if state.faces_silence]
         for end in mute:
@@ -63,7 +64,8 @@ def _completeness(subnet: Subnet) -> Finding:
         return Finding("error", message, "Check its link. A virtual function may not sweep.")
     switches = sum(node.is_switch for node in nodes)
     adapters = counted(len(nodes) - switches, "adapter")
-    return Finding("pass", f"{adapters} and {switches} switch{'es' * (switches != 1)} answered")
+    noun = "switch" if switches == 1 else "switches"
+    return Finding("pass", f"{adapters} and {switches} {noun} answered")
 
 
 @fabric_check("ib.manager", "`sminfo`, `saquery SMIR`", "subnets")
@@ -89,6 +91,7 @@ def _manager(fabric: Fabric, subnet: Subnet) -> Finding:
     if not masters:
         message = "no subnet manager is master" if managers else "no subnet manager answers"
         return Finding("fail", message, START_MANAGER, value=0, low=1, high=1)
+    # Two masters may not see each other, but each port records which of them configured it.
     ports = (nic.device.port for nic in ib_nics(fabric) if nic.guid in subnet.topology.nodes)
     obeyed = sorted({port.sm_lid for port in ports if port.active and port.sm_lid})
     if (count := max(len(masters), len(obeyed))) > 1:

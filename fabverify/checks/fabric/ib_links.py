@@ -43,8 +43,9 @@ def ib_links(fabric: Fabric) -> Iterator[Placed]:
     problems = [*_slow(fabric), *_inactive(fabric)]
     # A node whose NIC was not seen has not been seen to be right.
     unseen = {nic.end.device for nic in ib_nics(fabric) if not fabric.wiring.peer(nic.end)}
-    some = Finding("pass", "those of its links that were found are at full width and speed")
-    yield from with_passes(problems, {d: some if d in unseen else f for d, f in passes.items()})
+    in_part = Finding("pass", "those of its links that were found are at full width and speed")
+    passes |= dict.fromkeys(passes.keys() & unseen, in_part)
+    yield from with_passes(problems, passes)
 
 
 def _slow(fabric: Fabric) -> Iterator[Placed]:
@@ -53,7 +54,8 @@ def _slow(fabric: Fabric) -> Iterator[Placed]:
     for cable in ib_cables(fabric):
         by_subnet[wiring.ports[cable[0]].subnet or 0].append(cable)
     for number, cables in by_subnet.items():
-        links, trunks = fabric.sweep.subnets[number].topology.links, trunk_rates(wiring, cables)
+        links = fabric.sweep.subnets[number].topology.links
+        trunks = trunk_rates(wiring, cables)
         for near, far in cables:
             link = links[wiring.ports[near].address or (0, 0)]
             trained = f"{link.lanes}x {link.speed}"
@@ -75,7 +77,7 @@ def _inactive(fabric: Fabric) -> Iterator[Placed]:
             peer = wiring.peer(end)
             near = wiring.owner(end, peer) if peer else end
             if peer and state.state != "Active":
-                is_ours = near in wiring.nics or {end.device, peer.device} <= wiring.switches
+                is_ours = wiring.is_of_cluster(end, peer)
                 message = f"the link to {wiring.peer(near)} is in state {state.state}"
                 remedy = "Look in the subnet manager's log for why it has not configured the link."
                 yield at(fabric, near, Finding("fail" if is_ours else "warn", message, remedy))

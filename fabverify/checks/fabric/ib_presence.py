@@ -22,6 +22,8 @@ from fabverify.facts.probe import Unknown
 from fabverify.model.results import Finding
 from fabverify.switches.names import End
 
+_Attachment = tuple[tuple[str, int | None], ...]  # each rail of a node, with its subnet
+
 
 @fabric_check("ib.presence", "`ibnetdiscover`", "subnets")
 def ib_presence(fabric: Fabric) -> Iterator[Placed]:
@@ -35,10 +37,12 @@ def ib_presence(fabric: Fabric) -> Iterator[Placed]:
     passes = dict.fromkeys(
         fabric.infiniband_hosts, Finding("pass", "every compute NIC is in the fabric")
     )
-    yield from with_passes([*_absent(fabric), *_unseen(fabric), *_cut_off(fabric)], passes)
+    yield from with_passes(
+        [*_missing_adapters(fabric), *_not_swept(fabric), *_on_wrong_subnet(fabric)], passes
+    )
 
 
-def _absent(fabric: Fabric) -> Iterator[Placed]:
+def _missing_adapters(fabric: Fabric) -> Iterator[Placed]:
     wiring, planned = fabric.wiring, planned_peers(fabric)
     for name, node in fabric.nodes.items():
         if not node.expected.fabric or node.expected.fabric.value != "ib":
@@ -54,7 +58,7 @@ def _absent(fabric: Fabric) -> Iterator[Placed]:
                 yield at(fabric, End(name, wanted), finding, planned.get(End(name, wanted)))
 
 
-def _unseen(fabric: Fabric) -> Iterator[Placed]:
+def _not_swept(fabric: Fabric) -> Iterator[Placed]:
     planned = planned_peers(fabric)
     is_partial = any(subnet.topology.complaints for subnet in fabric.sweep.subnets)
     reached = {nic.end.device for nic in ib_nics(fabric) if fabric.wiring.peer(nic.end)}
@@ -80,26 +84,33 @@ def _unseen(fabric: Fabric) -> Iterator[Placed]:
         yield at(fabric, nic.end, finding, planned.get(nic.end))
 
 
-def _cut_off(fabric: Fabric) -> Iterator[Placed]:
+def _on_wrong_subnet(fabric: Fabric) -> Iterator[Placed]:
     """Each rail may have a subnet of its own, and one inventory may hold two clusters."""
-    subnets: defaultdict[str, dict[str, int | None]] = defaultdict(dict)
     linked = [nic for nic in ib_nics(fabric) if fabric.wiring.peer(nic.end)]
+    subnets: defaultdict[str, dict[str, int | None]] = defaultdict(dict)  # by node, then by rail
     for nic in linked:
         subnets[nic.end.device][nic.rail] = fabric.wiring.ports[nic.end].subnet
-    shapes = Counter(tuple(rails.items()) for rails in subnets.values())
-
-    def usual_subnet(own: tuple[tuple[str, int | None], ...], rail: str) -> int | None:
-        reached = {subnet for _, subnet in own}
-        votes: Counter[int | None] = Counter()
-        for shape, count in shapes.items():
-            if reached & {subnet for _, subnet in shape} and rail in dict(shape):
-                votes[dict(shape)[rail]] += count
-        return max(votes, key=lambda subnet: (votes[subnet], -(subnet or 0)))
-
-    wanted = {(own, rail): usual_subnet(own, rail) for own in shapes for rail, _ in own}
+    # Nodes that are attached alike vote together, which keeps this linear in the nodes.
+    attachments = Counter(tuple(rails.items()) for rails in subnets.values())
+    usual = {own: _usual_subnets(own, attachments) for own in attachments}
     for nic in linked:
         own = subnets[nic.end.device]
-        if own[nic.rail] != wanted[tuple(own.items()), nic.rail]:
+        if own[nic.rail] != usual[tuple(own.items())][nic.rail]:
             message = "it is on another subnet than the same NIC of its peers"
             remedy = "Check that it is cabled to the right switch, and that switch's uplinks."
             yield at(fabric, nic.end, Finding("fail", message, remedy, expected_from="peers"))
+
+
+def _usual_subnets(own: _Attachment, attachments: Counter[_Attachment]) -> dict[str, int | None]:
+    """For each rail, by the vote of the nodes that share any subnet with this one."""
+    reached = {subnet for _, subnet in own}
+    votes: defaultdict[str, Counter[int | None]] = defaultdict(Counter)
+    for other, nodes in attachments.items():
+        if any(subnet in reached for _, subnet in other):
+            for rail, subnet in other:
+                votes[rail][subnet] += nodes
+
+    def winner(count: Counter[int | None]) -> int | None:
+        return max(count, key=lambda subnet: (count[subnet], -(subnet or 0)))  # a tie: the first
+
+    return {rail: winner(count) for rail, count in votes.items()}

@@ -25,24 +25,28 @@ def trunk_rates(wiring: Wiring, cables: Iterable[tuple[End, End]]) -> dict[End, 
     a storage or management switch may be slower by design, so there both ends must do better.
     """
     leaves = {peer.device for peer in map(wiring.peer, wiring.nics) if peer}
-    trunks = [
-        (near, len(ends & leaves), ends)
-        for near, far in cables
-        if (ends := {near.device, far.device}) <= wiring.switches
-    ]
-    rates: defaultdict[int | str, list[float]] = defaultdict(list)
-    for near, kind, ends in trunks:
-        keys: list[int | str] = [kind, *ends]
-        for key in keys:
-            rates[key] += filter(None, [wiring.ports[near].gbps])
-    most = {key: usual(values) or 0 for key, values in rates.items()}
-    return {
-        near: most[kind] if kind else min(most[end] for end in ends) for near, kind, ends in trunks
-    }
+    trunks = {near: {near.device, far.device} for near, far in cables}
+    trunks = {near: ends for near, ends in trunks.items() if ends <= wiring.switches}
+    of_kind: defaultdict[int, list[float]] = defaultdict(list)  # by how many ends are leaves
+    of_switch: defaultdict[str, list[float]] = defaultdict(list)
+    for near, ends in trunks.items():
+        if rate := wiring.ports[near].gbps:
+            of_kind[len(ends & leaves)].append(rate)
+            for switch in ends:
+                of_switch[switch].append(rate)
+    usual_of_kind = {kind: usual(rates) for kind, rates in of_kind.items()}
+    usual_of_switch = {switch: usual(rates) for switch, rates in of_switch.items()}
+
+    def wanted(ends: set[str]) -> float:
+        if kind := len(ends & leaves):
+            return usual_of_kind.get(kind) or 0
+        return min(usual_of_switch.get(switch) or 0 for switch in ends)
+
+    return {near: wanted(ends) for near, ends in trunks.items()}
 
 
 def slow_link(
-    wiring: Wiring, near: End, far: End, trunks: Mapping[End, float], how: str
+    wiring: Wiring, near: End, far: End, trunks: Mapping[End, float], detail: str = ""
 ) -> Finding | None:
     """A link to anything but a compute NIC or a switch has no rate to be held to."""
     rate = wiring.ports[near].gbps
@@ -53,10 +57,16 @@ def slow_link(
         wanted, source = None if is_bonded else expected.value, expected.source
     if not rate or not wanted or rate >= wanted:
         return None
-    message = f"the link to {far} runs at {rate:g} Gb/s{how}, expected {wanted:g}"
+    message = f"the link to {far} runs at {rate:g} Gb/s{detail}, expected {wanted:g}"
     remedy = f"{CHECK_CABLE} Check the speed that is set on both ports."
     return Finding(
-        "fail" if source else "warn", message, remedy, None, rate, wanted, None, "Gb/s", source
+        "fail" if source else "warn",
+        message,
+        remedy,
+        value=rate,
+        low=wanted,
+        unit="Gb/s",
+        expected_from=source,
     )
 
 

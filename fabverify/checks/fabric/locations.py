@@ -19,7 +19,9 @@ def leaf_groups(fabric: Fabric) -> dict[str, str]:
 
 def switch_ports(fabric: Fabric) -> dict[tuple[str, str], str]:
     """For each node's NIC, its switch port and that port's latest counters, in words."""
-    wiring, planned, counts = fabric.wiring, planned_peers(fabric), _latest_counts(fabric)
+    wiring = fabric.wiring
+    planned = planned_peers(fabric)
+    counts = _latest_counts(fabric)
     places: dict[tuple[str, str], list[str]] = {}
     for end, nic in wiring.nics.items():
         if peer := wiring.peer(end):

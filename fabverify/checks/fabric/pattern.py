@@ -15,8 +15,7 @@ Leaves = Mapping[str, str]  # the leaf of each rail
 
 @dataclass(frozen=True, slots=True)
 class Pattern:
-    leaves: Leaves
-    split_rails: frozenset[str]  # on which no leaf has a majority
+    leaves: Leaves  # without the rails on which no leaf has a majority
     voters: int
 
     @property
@@ -46,7 +45,8 @@ def patterns_of(found: Mapping[str, Leaves]) -> dict[str, Pattern]:
     def pattern(own: Leaves) -> Pattern:
         votes = Counter(keys[leaf] for leaf in own.values())
         best = max(sorted(own.values()), key=lambda leaf: (votes[keys[leaf]], len(under[leaf])))
-        return of_leaf[best] if keys[best] else Pattern(own, of_leaf[best].split_rails, 2)
+        # Where the nodes agree on no rail at all, each keeps its own, with too few votes to count.
+        return of_leaf[best] if keys[best] else Pattern(own, voters=1)
 
     return {host: pattern(own) for host, own in found.items()}
 
@@ -58,4 +58,4 @@ def _consensus(nodes: list[Leaves]) -> Pattern:
             votes[rail][leaf] += 1
     winners = {rail: count.most_common(1)[0] for rail, count in votes.items()}
     agreed = {rail: leaf for rail, (leaf, n) in winners.items() if 2 * n > votes[rail].total()}
-    return Pattern(agreed, frozenset(votes.keys() - agreed), len(nodes))
+    return Pattern(agreed, len(nodes))

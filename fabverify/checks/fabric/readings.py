@@ -20,9 +20,9 @@ class Subnet:
     topology: Topology
     states: Mapping[Address, PortState] | Unknown
     errors: ErrorCounts | Unknown
-    manager: Manager | Unknown | None
-    managers: tuple[Manager, ...] | Unknown
-    later_errors: ErrorCounts | Unknown | None = None
+    manager: Manager | Unknown | None  # from sminfo; None if none answered
+    managers: tuple[Manager, ...] | Unknown  # from saquery, with those on standby
+    later_errors: ErrorCounts | Unknown | None = None  # after the benchmarks
     later_evidence: str | None = None
 
     @property
@@ -43,7 +43,7 @@ class Sweep:
 class SwitchReading:
     switch: Switch
     evidence: str | None
-    trouble: Unknown | None
+    trouble: Unknown | None  # with the login or the connection
     version: str | Unknown
     config: Config | Unknown
     ports: Mapping[str, SwitchPort] | Unknown

@@ -88,10 +88,8 @@ def _trunks(fabric: Fabric, reading: SwitchReading) -> list[tuple[End, SwitchPor
 
 def _traffic(nic: Nic, *, switches_pause: bool) -> _Traffic:
     node, device = nic.node, nic.device
-    qos, declared = (
-        (known(node.facts.qos) or {}).get(device.name),
-        node.settings.checks.qos.lossless,
-    )
+    qos = (known(node.facts.qos) or {}).get(device.name)
+    declared = node.settings.checks.qos.lossless
     inferred = bool(qos.pfc_priorities) if qos else switches_pause
     dscp = dscp_of(node, device)
     mtu = need(node.facts.roce)[device.name].mtu
@@ -162,5 +160,6 @@ def _qos_faults(traffic: _Traffic, port: SwitchPort) -> Iterator[Finding]:
         yield Finding("warn", message, "turn PFC off, or else turn it on in the NICs")
     if priority not in qos.ecn:
         # With neither PFC nor ECN, nothing at all holds a sender back.
-        message, remedy = f"does not mark priority {priority} with ECN", "turn ECN on for its queue"
+        message = f"does not mark priority {priority} with ECN"
+        remedy = "turn ECN on for its queue"
         yield Finding("warn" if traffic.is_lossless else "fail", message, remedy)

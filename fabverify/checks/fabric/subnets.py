@@ -36,6 +36,7 @@ def ib_nics(fabric: Fabric) -> list[Nic]:
 
 
 def about_subnet(fabric: Fabric, subnet: Subnet, finding: Finding) -> Placed:
+    """Places the finding on all the nodes of the subnet together."""
     number = next(n for n, each in enumerate(fabric.sweep.subnets, 1) if each is subnet)
     hosts = (nic.end.device for nic in ib_nics(fabric) if nic.guid in subnet.topology.nodes)
     item = f"subnet{number}" if number > 1 else None
@@ -60,7 +61,8 @@ def ib_cables(fabric: Fabric) -> list[tuple[End, End]]:
 
 def device_passes(fabric: Fabric, message: str) -> dict[str, Finding]:
     """For each node and switch that a link was seen on."""
-    wiring, passed = fabric.wiring, Finding("pass", message)
+    wiring = fabric.wiring
+    passed = Finding("pass", message)
     ends = (end for cable in ib_cables(fabric) for end in cable)
     return {e.device: passed for e in ends if e in wiring.nics or e.device in wiring.switches}
 
@@ -69,8 +71,9 @@ def unread_states(subnet: Subnet) -> Finding | None:
     """iblinkinfo makes a sweep of its own, which may be partial where the first was whole."""
     if isinstance(subnet.states, Unknown):
         return as_error(subnet.states)
-    read, links = set(map(subnet.topology.by_node, subnet.states)), subnet.topology.links
-    if missed := {frozenset((at, to.far)) for at, to in links.items() if not {at, to.far} & read}:
+    read = set(map(subnet.topology.by_node, subnet.states))
+    links = {frozenset((near, link.far)) for near, link in subnet.topology.links.items()}
+    if missed := [ends for ends in links if not ends & read]:
         return Finding(
             "error", f"iblinkinfo left out {counted(len(missed), 'link')}", CHECK_MUTE_DEVICE
         )

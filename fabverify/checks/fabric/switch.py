@@ -24,6 +24,7 @@ from fabverify.switches.rules import breaches
 def each_switch(
     fabric: Fabric, judge: Callable[[SwitchReading], Iterable[Finding | Placed]]
 ) -> Iterator[Placed]:
+    """What could not be read of one switch costs that switch only."""
     if not fabric.switches:
         yield not_applicable("there is no switch in the run")
     for name, reading in fabric.switches.items():
@@ -35,8 +36,10 @@ def each_switch(
             yield lacking(error.fact, name, reading.evidence)
 
 
-def comparison_group(reading: SwitchReading) -> tuple[str, object]:
-    return reading.switch.group, reading.switch.system and reading.switch.system.name
+def comparison_group(reading: SwitchReading) -> tuple[str, str | None]:
+    """The same for switches that should be alike."""
+    system = reading.switch.system
+    return reading.switch.group, system.name if system else None
 
 
 @fabric_check("switch.connect", "a login over SSH", "switches")
@@ -65,7 +68,8 @@ def switch_version(fabric: Fabric) -> Iterator[Placed]:
         votes[comparison_group(reading)].update(filter(None, [known(reading.version)]))
 
     def version(reading: SwitchReading) -> Iterator[Finding]:
-        found, wanted = excerpt(need(reading.version)), reading.switch.settings.switch_version
+        found = excerpt(need(reading.version))
+        wanted = reading.switch.settings.switch_version
         remedy = "Install the same release on every switch of the group."
         if not wanted:
             yield against_votes(votes[comparison_group(reading)], "version", found, remedy)
@@ -86,7 +90,8 @@ def switch_config(fabric: Fabric) -> Iterator[Placed]:
     """
 
     def config(reading: SwitchReading) -> Iterator[Finding]:
-        running, rules = need(reading.config), reading.switch.rules
+        running = need(reading.config)
+        rules = reading.switch.rules
         if not rules:
             yield skipped("not-applicable", "fabverify_switch_rules is not set")
             return
@@ -100,7 +105,7 @@ def switch_config(fabric: Fabric) -> Iterator[Placed]:
         for section, lines in faults.items():
             remedy = "Correct the configuration and save it, or correct the rules."
             yield Finding(
-                "fail", "; ".join(lines), remedy, section or None, expected_from="inventory"
+                "fail", "; ".join(lines), remedy, item=section or None, expected_from="inventory"
             )
         if not faults:
             yield Finding(

@@ -57,6 +57,8 @@ def switch_drift(fabric: Fabric) -> Iterator[Placed]:
 
 
 def _impersonal_lines(name: str, config: Config) -> set[str]:
+    """The lines to compare, with * for whatever is the switch's own."""
+
     def impersonal(line: Line) -> Iterator[str]:
         for before, word in zip(("", *line), line, strict=False):
             is_own = _ADDRESS.match(word) or (before in _BEFORE_OWN_NUMBER and word[:1].isdecimal())
@@ -77,13 +79,13 @@ def _drift(own: set[str], votes: Mapping[str, int], members: int) -> Finding:
     lacked = sorted(line for line, n in votes.items() if 2 * n > members and line not in own)
     added = sorted(line for line in own if 2 * votes[line] <= members)
     if not lacked and not added:
-        caveat = NOT_VERIFIED * (members >= FEWEST_PEERS)
+        caveat = NOT_VERIFIED if members >= FEWEST_PEERS else ""
         return Finding(
             "pass", f"configured like the rest of its group{caveat}", expected_from="peers"
         )
 
     def listed(verb: str, lines: list[str]) -> str:
-        more = f" and {len(lines) - _LINES_SHOWN} more" * (len(lines) > _LINES_SHOWN)
+        more = f" and {len(lines) - _LINES_SHOWN} more" if len(lines) > _LINES_SHOWN else ""
         return f"{verb} {', '.join(f'`{excerpt(x)}`' for x in lines[:_LINES_SHOWN])}{more}"
 
     parts = [listed(verb, lines) for verb, lines in (("lacks", lacked), ("has", added)) if lines]

@@ -58,7 +58,7 @@ def switch_ports(fabric: Fabric) -> Iterator[Placed]:
             yield Placed(Finding("error", message, "Turn LLDP on."), reading.switch.name)
         for end, peer, port in fabric_ports(fabric, reading):
             near = wiring.owner(end, peer)
-            if slow := slow_link(wiring, near, peer if near == end else end, trunks, ""):
+            if slow := slow_link(wiring, near, peer if near == end else end, trunks):
                 yield at(fabric, near, slow)
             elif not port.gbps:
                 remedy = "Read it by hand. The evidence has the switch's replies."
@@ -91,7 +91,8 @@ def switch_errors(fabric: Fabric) -> Iterator[Placed]:
         ports = list(fabric_ports(fabric, reading))
         later = need(reading.later_ports) or {}
         for end, peer, port in ports:
-            finding, now = None, later.get(end.port)
+            finding: Finding | None
+            now = later.get(end.port)
             if now and not now.up:
                 finding = Finding("fail", f"{end} went down during the run", CHECK_CABLE)
             elif not now or not judged(port) or judged(port) - judged(now):

@@ -21,14 +21,26 @@ def wiring_of(
 ) -> Wiring:
     wiring = Wiring()
     for node in nodes:
-        wiring.name_device(node.name)
-        if (hostname := known(node.facts.hostname)) and not wiring.device(hostname):
-            wiring.name_device(node.name, hostname, short_name(hostname))
-        for nic in nics_of(node):
-            wiring.nics[nic.end] = nic
-            wiring.name_port(nic.end, *nic.aliases)
-            if not nic.device.port.active and nic.device.port.physical_state != "LinkUp":
-                wiring.ports[nic.end] = Port(up=False)
+        _add_node(wiring, node)
+    _name_switches(wiring, readings)
+    _add_subnets(wiring, list(subnets))
+    _add_ethernet(wiring, readings)
+    return wiring
+
+
+def _add_node(wiring: Wiring, node: Subject) -> None:
+    wiring.name_device(node.name)
+    if (hostname := known(node.facts.hostname)) and not wiring.device(hostname):
+        wiring.name_device(node.name, hostname, short_name(hostname))
+    for nic in nics_of(node):
+        wiring.nics[nic.end] = nic
+        wiring.name_port(nic.end, *nic.aliases)
+        if not nic.device.port.active and nic.device.port.physical_state != "LinkUp":
+            wiring.ports[nic.end] = Port(up=False)
+
+
+def _name_switches(wiring: Wiring, readings: Mapping[str, SwitchReading]) -> None:
+    """By their inventory names, and by their own where no other device has the same."""
     for name in readings:
         wiring.name_device(name)
     hostnames = {name: reading.hostname for name, reading in readings.items()}
@@ -36,9 +48,6 @@ def wiring_of(
     for name, own in hostnames.items():
         if own and claims[own] == 1 and not wiring.device(own):
             wiring.name_device(name, own, short_name(own))
-    _add_subnets(wiring, list(subnets))
-    _add_ethernet(wiring, readings)
-    return wiring
 
 
 def _add_subnets(wiring: Wiring, subnets: list[Subnet]) -> None:
@@ -79,6 +88,7 @@ def _add_ib_switch(wiring: Wiring, node: IbNode, subnet: Subnet, *, is_namesake:
         wiring.nameless.add(name)
     for number in range(1, node.port_count + 1):
         end = wiring.at_address[node.guid, number] = End(name, str(number))
+        # A plan may give the label on the front panel, and not the number.
         cage, half = (number + 1) // 2, 2 - number % 2
         labels = [f"1/{cage}/{half}", f"sw{cage}p{half}"]
         wiring.name_port(end, *(labels if node.port_count in _CAGES_OF_TWO else [f"1/{number}"]))
@@ -100,7 +110,7 @@ def _add_adapter(wiring: Wiring, node: IbNode, nic: Nic | None) -> None:
             end = End(f"0x{node.guid:016x}", str(number))
             wiring.nameless.add(end.device)
         wiring.name_device(end.device)
-        wiring.name_port(end, *words[1:] * is_named)
+        wiring.name_port(end, *(words[1:] if is_named else ()))
         wiring.at_address[node.guid, number] = end
         wiring.ports.setdefault(end, Port(up=False))
 
@@ -122,6 +132,7 @@ def _add_ethernet(wiring: Wiring, readings: Mapping[str, SwitchReading]) -> None
         # A NIC's firmware may speak LLDP too, beside the host.
         peer = min(heard, key=lambda e: (e not in wiring.nics, e not in ports), default=None)
         wiring.ports[end] = Port(port.up, peer, port.gbps)
+    # A node reports no neighbours, so its end of a cable is known only from the switch's.
     for end in ports:
         if (peer := wiring.peer(end)) and not wiring.peer(peer):
             wiring.ports[peer] = replace(wiring.ports[end], peer=end)

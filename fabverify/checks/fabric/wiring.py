@@ -21,8 +21,8 @@ class Nic:
     name: str  # as the inventory has it
     device: RdmaDevice
     end: End
-    rail: str
-    aliases: tuple[str, ...]
+    rail: str  # the same for like NICs of different nodes
+    aliases: tuple[str, ...]  # what else a plan or LLDP may call it
 
     @property
     def guid(self) -> int | None:
@@ -49,6 +49,7 @@ class Wiring:
     at_address: dict[Address, End] = field(default_factory=dict)
     evidence: dict[str, str] = field(default_factory=dict)  # of each switch
     nameless: set[str] = field(default_factory=set)  # devices known only by a GUID or a MAC
+    # What each spelling stands for. None is a short name that several devices share.
     _devices: dict[str, str | None] = field(default_factory=dict)
     _ports: dict[tuple[str, str], str] = field(default_factory=dict)
 
@@ -56,6 +57,7 @@ class Wiring:
         return self.ports[end].peer if end in self.ports else None
 
     def device(self, written: str) -> str | None:
+        """The device that a plan or a neighbour means."""
         return self._devices.get(written.lower()) or self._devices.get(short_name(written))
 
     def find(self, written: End) -> End | None:
@@ -63,6 +65,10 @@ class Wiring:
         device = self.device(written.device)
         port = self._ports.get((device or "", port_key(written.port)))
         return End(device, port) if device and port else None
+
+    def is_of_cluster(self, one: End, other: End) -> bool:
+        """Whether the cable between them serves a compute NIC or joins two switches."""
+        return one in self.nics or other in self.nics or {one.device, other.device} <= self.switches
 
     def cables(self) -> Iterator[tuple[End, End]]:
         """Each once, from the end that its results are given to."""
@@ -77,7 +83,6 @@ class Wiring:
     def name_device(self, device: str, *aliases: str) -> None:
         for name in (device, *aliases):
             self._devices[name.lower()] = device
-        # A short name that two devices share means neither.
         short = short_name(device)
         if (holder := self._devices.setdefault(short, device)) != device:
             self._devices[short] = holder if holder and holder.lower() == short else None
@@ -89,7 +94,7 @@ class Wiring:
 
 
 def nics_of(node: Subject) -> Iterator[Nic]:
-    """None, if the node's RDMA devices could not be read."""
+    """There are none if the node's RDMA devices could not be read."""
     with suppress(MissingEvidenceError):
         for index, (name, device) in enumerate(compute_nics(node)):
             if device and device.fabric in ("ib", "roce") and node.expected.uses_rdma:
