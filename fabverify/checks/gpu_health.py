@@ -51,7 +51,7 @@ def _state(gpu: Gpu, _: Subject) -> Finding:
 
 @check("gpu.memory", SMI)
 def gpu_memory(node: Subject) -> Iterator[Finding]:
-    """ECC is on and has met nothing uncorrectable; no row or page waits for repair or is past it.
+    """ECC is on and has met nothing uncorrectable; no memory awaits repair or is beyond it.
 
     Bad memory kills jobs hours in, or corrupts their results.
     """

@@ -149,7 +149,7 @@ def gpudirect_switches(node: Subject) -> Iterator[Finding]:
 
 @check("gpudirect.affinity", "`/sys/bus/pci`")
 def gpudirect_affinity(node: Subject) -> Iterator[Finding]:
-    """Where GPUs and NICs share PCIe switches, each GPU has a compute NIC on its own.
+    """Where GPUs and NICs share PCIe switches, each GPU has a compute NIC on its own switch.
 
     A GPU with none borrows a neighbour's, and halves both their bandwidths.
     """

@@ -123,7 +123,8 @@ def _presence(device: RdmaDevice | None) -> Finding:
 @check("rdma.link", SYSFS)
 def rdma_link(node: Subject) -> Iterator[Finding]:
     """Every compute NIC's port is active, on the right link layer, at the expected rate.
-    Where no rate is declared, one below the adapter's own warns.
+    Where no rate is declared, the peers or the node's other NICs set it, and one that is only below
+    the adapter's top rate warns.
 
     A collective runs at the pace of its slowest rail.
     """

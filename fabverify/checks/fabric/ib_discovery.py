@@ -28,8 +28,8 @@ from fabverify.model.text import counted
 
 @fabric_check("ib.discovery", "`ibnetdiscover`, `iblinkinfo`", "subnets")
 def ib_discovery(fabric: Fabric) -> Iterator[Placed]:
-    """Whatever is at the far end of a live link answers. A mute device fails if compute NICs are
-    out of sight, and is an error otherwise.
+    """Whatever is at the far end of a live link answers. A device that does not is a failure if
+    the sweep also missed compute NICs, and an error otherwise.
 
     These programs exit 0 when a switch does not answer, and say nothing of what is behind it.
     """
