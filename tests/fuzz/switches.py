@@ -143,20 +143,25 @@ TARGETS = {
 }
 
 
-def mutate(data, max_size, seed):
-    """Changing bytes seldom leaves JSON valid, so at times one of its values is replaced."""
-    random = Random(seed)
-    with suppress(ValueError, RecursionError):
-        holder = json.loads(data[1:]) if random.random() < 0.3 else None
-        whole = holder
-        while isinstance(holder, dict) and holder:
-            key = random.choice(list(holder))
-            if not isinstance(holder[key], dict | list) or random.random() < 0.2:
-                holder[key] = random.choice(ODD_VALUES)
-                return (data[:1] + json.dumps(whole).encode())[:max_size]
-            holder = holder[key]
-            holder = holder[0] if isinstance(holder, list) and holder else holder
-    return atheris.Mutate(data, max_size)
+def mutated(seeds, data, max_size, random_seed):
+    """Healthy replies all run the same code, so libFuzzer alone would neglect most of the seeds."""
+    random = Random(random_seed)
+    if random.random() < 0.3:
+        data = random.choice(seeds)
+    if random.random() < 0.3:
+        with suppress(ValueError, RecursionError):
+            changed = with_an_odd_value(json.loads(data[1:]), random)
+            return (data[:1] + json.dumps(changed).encode())[:max_size]
+    return atheris.Mutate(data[:max_size], max_size)
+
+
+def with_an_odd_value(value, random):
+    """Changing bytes would seldom leave JSON valid."""
+    if not value or not isinstance(value, dict | list) or random.random() < 0.1:
+        return random.choice(ODD_VALUES)
+    key = random.choice(list(value) if isinstance(value, dict) else range(len(value)))
+    value[key] = with_an_odd_value(value[key], random)
+    return value
 
 
 def seconds_when_stretched(one, data, size):
@@ -185,7 +190,6 @@ if __name__ == "__main__":
         (corpus := Path(name) / "corpus").mkdir()
         for number, seed in enumerate(seeds):
             (corpus / str(number)).write_bytes(seed)
-        # Healthy replies all run the same code, so libFuzzer would keep only the shortest.
-        arguments = [*sys.argv, "-keep_seed=1", "-reduce_inputs=0", "-timeout=60", str(corpus)]
-        atheris.Setup(arguments, partial(fuzzed, one), custom_mutator=mutate)
+        arguments = [*sys.argv, "-timeout=60", str(corpus)]
+        atheris.Setup(arguments, partial(fuzzed, one), custom_mutator=partial(mutated, seeds))
         atheris.Fuzz()
