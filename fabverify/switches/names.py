@@ -4,6 +4,8 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
+MAX_NAME = 100  # characters; a longer number in a name could not be folded into a host list
+
 _ETHERNET = re.compile(r"^(?:ethernet|ether|eth|et|e)(?=\d)")
 _ONLY_A_NUMBER = re.compile(r"^(?:port|p|ib)[-#]?(?=\d)")
 _MAC = re.compile(r"[0-9a-f]{2}(?:[:.-]?[0-9a-f]{2}){5}")
@@ -40,4 +42,4 @@ def short_name(device: str) -> str:
 
 def as_name(text: str) -> str:
     """What a device says of itself, made fit to stand where a host's name does."""
-    return re.sub(r"[^\w.:/-]+", "_", text.strip(), flags=re.ASCII).strip("_-")[:100]
+    return re.sub(r"[^\w.:/-]+", "_", text.strip(), flags=re.ASCII).strip("_-")[:MAX_NAME]

@@ -252,6 +252,12 @@ def test_a_plan_may_spell_things_its_own_way_but_a_typo_is_no_pass():
     assert_problems(with_second("laef2", "1"), ["error .*row 3 .* laef2 port 1, and no such"])
 
 
+def test_a_plan_with_an_endless_number_in_a_name():
+    net = Ethernet(1, 1)
+    plan = [*net.design.items(), (End("leaf" + "1" * 150, "1"), End("spine9", "1"))]
+    assert_problems(problems(net.fabric(plan=plan)), ["warn cabling.plan .*could not be seen"])
+
+
 def test_a_switch_that_cannot_be_read_passes_nothing():
     fabric, lack = Ethernet().fabric(plan=True), Unknown("no answer")
     mute = replace(fabric.switches["leaf1"], trouble=lack, version=lack, config=lack, ports=lack)

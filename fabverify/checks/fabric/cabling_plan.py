@@ -15,7 +15,7 @@ from fabverify.model.hostlist import fold
 from fabverify.model.results import Finding, skipped
 from fabverify.model.text import counted, excerpt
 from fabverify.switches.cable_plan import PlannedCable
-from fabverify.switches.names import End, short_name
+from fabverify.switches.names import MAX_NAME, End, short_name
 
 _RUN_LLDP = "Run lldpd on the node, and turn LLDP on for the switch port."
 
@@ -66,8 +66,8 @@ def _resolved(fabric: Fabric, cable: PlannedCable) -> _Cable:
     wiring = fabric.wiring
 
     def found(end: End) -> End:
-        written = End(wiring.device(end.device) or excerpt(end.device), excerpt(end.port))
-        return wiring.find(end) or written
+        device = wiring.device(end.device) or excerpt(end.device, MAX_NAME)
+        return wiring.find(end) or End(device, excerpt(end.port))
 
     def rank(end: End) -> tuple[bool, bool, End]:
         return end.device not in fabric.nodes, end.device not in wiring.switches, end
