@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 
 _MAX_MEMBERS = 4096  # as many as there are VLANs
+_NUMBER = re.compile(r"\d{1,10}")
 _NUMBER_LIST = re.compile(r"\d{1,10}(?:[,-]\d{1,10})*")
 _SPAN = r"\d{1,10}(?:-\d{1,10})?"
 # In swp1-2s0-1, each of two ports is broken out into two.
@@ -43,12 +44,12 @@ def _span(written: str) -> Iterable[str]:
 
 
 def numbers(words: Iterable[str]) -> frozenset[int]:
-    return frozenset(int(n) for word in words for n in unfolded(word) if n.isdecimal())
+    return frozenset(int(n) for word in words for n in unfolded(word) if _NUMBER.fullmatch(n))
 
 
 def list_has(word: str, number: str) -> bool:
     """Whether `word` is a list such as 10,24-31, and `number` is in it."""
-    if word.isdecimal() or not number.isdecimal() or not _NUMBER_LIST.fullmatch(word):
+    if word.isdecimal() or not _NUMBER.fullmatch(number) or not _NUMBER_LIST.fullmatch(word):
         return False
     spans = (part.split("-") for part in word.split(","))
     return any(int(span[0]) <= int(number) <= int(span[-1]) for span in spans)

@@ -171,6 +171,11 @@ def test_rules_hold_within_their_sections():
     assert broken("interface swp3s1\n  type swp\nqos roce mode lossy|lossless", "cumulus") == []
 
 
+def test_a_rule_with_an_endless_number_matches_no_list():
+    rule = "... match dscp " + "2" * 5000
+    assert broken(rule, "nxos") == [("", rule)]
+
+
 @pytest.mark.parametrize("rules", ["# none\n", "forbid: interface *\n  mtu", "forbid:"])
 def test_rules_that_could_check_nothing_are_bad_input(rules):
     with pytest.raises(InputError):
