@@ -165,12 +165,12 @@ def _columns(header: Sequence[str], origin: Origin) -> tuple[int, int, int, int]
     words = [_words(heading) for heading in header]
     usable = [i for i, each in enumerate(words) if each - _FILLERS and each <= _KNOWN_WORDS]
     ports = [i for i in usable if words[i] & _PORT_WORDS]
-    devices = [i for i in usable if i not in ports]
+    devices = [i for i in usable if not words[i] & _PORT_WORDS]
     if len(devices) < 2 or len(ports) < 2:
         return None
     for kind, columns in (("device", devices), ("port", ports)):
         if len(columns) > 2:
-            listed = ", ".join(header[i] for i in columns)
+            listed = excerpt(", ".join(header[i] for i in columns))
             raise InputError(origin, f"{listed} could each be a {kind}; rename all but two")
 
     def marks(column: int) -> set[str]:

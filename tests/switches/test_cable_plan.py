@@ -57,6 +57,7 @@ def test_however_it_was_saved(tmp_path, content):
         (HEADER + "leaf01,1,leaf01,01\n", ":2: both ends"),
         (HEADER + 'gpu002,"mlx5_0,leaf02,1\n' + ROWS, ":2: .*quotation mark"),
         ("Host,NIC,Leaf,Port,Spine\n" + ROWS, ":1: Host, Leaf, Spine could each be a device"),
+        pytest.param("host,port," * 5000, r":1: .{1,200} could each be", id="endless header"),
         (ROWS, ":1: no row names"),
         (HEADER, ": it lists no cable"),
         (b"PK\x03\x04", ": this is a workbook"),
