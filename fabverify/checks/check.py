@@ -1,6 +1,5 @@
 """The shape of a node check."""
 
-import inspect
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -12,6 +11,8 @@ from fabverify.facts.probe import Fact, MissingEvidenceError, Probe, Unknown, la
 from fabverify.inventory.settings import Settings
 from fabverify.model.results import PREFLIGHT, WORST_FIRST, Finding, skipped
 from fabverify.remote.script import Reply
+
+NOTHING_JUDGED = Finding("error", "the check found nothing to judge")
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,7 +31,10 @@ class Subject:
         return need(parse_fact(probe, self.replies))
 
     def exposed(self, value: Fact | None, what: str) -> Fact:
-        """A value that healthy bare metal always has, but a guest or a container may lack."""
+        """A value that healthy bare metal always has, but a guest or a container may lack.
+
+        If it is None, the check ends: with an `error` on bare metal, and with a skip elsewhere.
+        """
         if value is None and self.facts.is_bare_metal:
             raise lacking(what)
         return shown(value, what)
@@ -48,12 +52,6 @@ class Check:
     stage: str = PREFLIGHT
     uses_gpus: bool = False  # so it may start only on an idle node
 
-    @property
-    def description(self) -> list[str]:
-        """The paragraphs of its docstring: what must hold, and then why it matters."""
-        text = inspect.getdoc(self.judge) or ""
-        return [" ".join(paragraph.split()) for paragraph in text.split("\n\n")]
-
     def findings(self, node: Subject) -> list[Finding]:
         """Never empty and never raising, so that no node passes by silence."""
         findings: list[Finding] = []
@@ -62,9 +60,8 @@ class Check:
         except MissingEvidenceError as error:
             findings.append(finding_of(error.fact))
         except Exception as error:  # one check's bug costs that check and no more
-            remedy = "This is a bug in the check. Please report it with the evidence."
-            findings.append(Finding("error", f"the check crashed: {error!r}", remedy))
-        return findings or [Finding("error", "the check found nothing to judge")]
+            findings.append(crashed(error))
+        return findings or [NOTHING_JUDGED]
 
 
 def _well_formed(finding: object) -> Finding:
@@ -83,6 +80,11 @@ def check(
     uses_gpus: bool = False,
 ) -> Callable[[Judge], Check]:
     return lambda judge: Check(check_id, judge, reads, probes, stage, uses_gpus)
+
+
+def crashed(error: Exception) -> Finding:
+    remedy = "This is a bug in the check. Please report it with the evidence."
+    return Finding("error", f"the check crashed: {error!r}", remedy)
 
 
 def finding_of(lack: Unknown) -> Finding:

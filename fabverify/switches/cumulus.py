@@ -1,10 +1,11 @@
 """Cumulus Linux 5: state from NVUE's JSON, and QoS from its applied configuration."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from fabverify.switches.config import Config, numbers
+from fabverify.switches.config import Config
 from fabverify.switches.ports import (
     BY_TOP_BITS,
     DISCARDS,
@@ -23,6 +24,7 @@ from fabverify.switches.ports import (
     totals,
     whole_number,
 )
+from fabverify.switches.ranges import numbers
 
 _GLOBAL = "default-global"
 _OFF = ("off", "disable", "disabled")
@@ -53,7 +55,8 @@ _MODES = {
 
 
 def parse_ports(replies: Mapping[str, str], config: Config) -> list[SwitchPort]:
-    lldp, pauses = json_object(replies["lldp"]), json_object(replies.get("pauses", "{}"))
+    lldp = json_object(replies["lldp"])
+    pauses = json_object(replies.get("pauses", "{}"))
     return [
         SwitchPort(
             name,
@@ -67,7 +70,7 @@ def parse_ports(replies: Mapping[str, str], config: Config) -> list[SwitchPort]:
             is_error_disabled=port["link"].get("protodown") in ("enabled", "on"),
         )
         for name, port in json_object(replies["interfaces"]).items()
-        if name.startswith("swp") and "." not in name and "link" in port
+        if re.fullmatch(r"swp\w+", name, re.ASCII) and "link" in port
     ]
 
 
@@ -79,7 +82,7 @@ def _neighbours(port: Mapping[str, Any]) -> Iterator[Neighbour]:
     for name, neighbour in port.get("lldp", {}).get("neighbor", {}).items():
         far = neighbour.get("port", {})
         system = neighbour.get("chassis", {}).get("system-name", name)
-        yield Neighbour(system, far.get("name", ""), far.get("description", ""))
+        yield Neighbour.of(system, far.get("name"), far.get("description"))
 
 
 def _counters(stats: Mapping[str, object], roce: Mapping[str, Any]) -> dict[str, int]:
@@ -115,7 +118,8 @@ def _mode(roce: Config) -> _Mode:
 
 
 def _qos(name: str, config: Config) -> PortQos:
-    qos, mode = config.under("qos"), _mode(config.under("qos", "roce"))
+    qos = config.under("qos")
+    mode = _mode(config.under("qos", "roce"))
 
     def profile(kind: str) -> tuple[Config, _Mode]:
         """The port's profile, and its defaults. The RoCE mode fills in only the global one."""

@@ -1,9 +1,10 @@
 """Arista EOS: state from JSON replies, and QoS from the running configuration."""
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from fabverify.switches.config import Config, numbers
+from fabverify.switches.config import Config
 from fabverify.switches.ports import (
     BY_TOP_BITS,
     DISCARDS,
@@ -21,6 +22,7 @@ from fabverify.switches.ports import (
     totals,
     whole_number,
 )
+from fabverify.switches.ranges import numbers
 
 # As with CoS, the two lowest classes are the other way round by default.
 _DEFAULT_CLASSES = {dscp: {0: 1, 1: 0}.get(top, top) for dscp, top in BY_TOP_BITS.items()}
@@ -35,7 +37,7 @@ def parse_ports(replies: Mapping[str, str], config: Config) -> list[SwitchPort]:
         SwitchPort(
             name,
             up=port["lineProtocolStatus"] == "up",
-            gbps=port.get("bandwidth", 0) / 1e9 or None,
+            gbps=(whole_number(port.get("bandwidth")) or 0) / 1e9 or None,
             mtu=whole_number(port.get("mtu")),
             fec=fec_of(fec.get(name, {}).get("errCorrEncodingStatus")),
             qos=_qos(name, config, classes),
@@ -44,14 +46,14 @@ def parse_ports(replies: Mapping[str, str], config: Config) -> list[SwitchPort]:
             is_error_disabled=port.get("interfaceStatus") == "errdisabled",
         )
         for name, port in json_object(replies["interfaces"])["interfaces"].items()
-        if name.startswith("Ethernet") and "." not in name
+        if re.fullmatch(r"Ethernet[\d/]+", name)
     ]
 
 
 def _neighbour(info: Mapping[str, Any]) -> Neighbour:
     port = info["neighborInterfaceInfo"]
-    name = port.get("interfaceId", "").strip('"')
-    return Neighbour(info.get("systemName", ""), name, port.get("interfaceDescription", ""))
+    name = (port.get("interfaceId") or "").strip('"')
+    return Neighbour.of(info.get("systemName"), name, port.get("interfaceDescription"))
 
 
 def _counters(counts: Mapping[str, object], pauses: Mapping[str, object]) -> dict[str, int]:
@@ -90,6 +92,7 @@ def _qos(name: str, config: Config, classes: Mapping[int, int]) -> PortQos:
     def anywhere(pattern: str) -> bool:
         return any(layer.matching(pattern.split()) for layer in layers)
 
+    # A routed port trusts DSCP unless it is told otherwise, and a switched port CoS.
     by_default = "dscp" if anywhere("no switchport") and not anywhere("switchport") else "cos"
     trust = first("qos", "trust") or (None if anywhere("no qos trust") else by_default)
     has_pfc = (

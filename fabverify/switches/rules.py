@@ -35,7 +35,8 @@ def parse_rules(text: str, origin: Origin) -> tuple[Rule, ...]:
     for (depth, words), (next_depth, _) in zip(written, [*written[1:], (0, ())], strict=False):
         while sections[-1][0] >= depth:
             sections.pop()
-        forbids, is_section = words[0].lower().startswith(FORBID), next_depth > depth
+        forbids = words[0].lower().startswith(FORBID)
+        is_section = next_depth > depth
         if forbids:
             words = tuple(" ".join(words)[len(FORBID) :].split())
             if is_section or not words:
@@ -56,5 +57,7 @@ def breaches(rules: Sequence[Rule], config: Config) -> Iterator[Breach]:
             yield Breach(rule, rule.section, rule.line)
         for section, name in sections.items():
             found = section.matching(rule.line)
-            if bool(found) == rule.forbids:
-                yield Breach(rule, name, next(iter(found.values()), rule.line))
+            if found and rule.forbids:
+                yield Breach(rule, name, next(iter(found.values())))
+            elif not found and not rule.forbids:
+                yield Breach(rule, name, rule.line)

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
-from fabverify.switches.config import Config, numbers
+from fabverify.switches.config import Config
 from fabverify.switches.ports import (
     DISCARDS,
     ERRORS,
@@ -20,9 +20,12 @@ from fabverify.switches.ports import (
     totals,
     whole_number,
 )
+from fabverify.switches.ranges import numbers
 
 _Row = dict[str, str]
 
+_MAX_COLUMNS = 100
+# Packets are green unless a policer colours them.
 _MARKS_GREEN = ("ecn_all", "ecn_green", "ecn_green_yellow", "ecn_green_red")
 
 
@@ -38,7 +41,7 @@ def parse_ports(replies: Mapping[str, str], config: Config) -> list[SwitchPort]:
     )
     neighbours: defaultdict[str, list[Neighbour]] = defaultdict(list)
     for row in _table(replies["lldp"], "LocalPort"):
-        neighbour = Neighbour(row["RemoteDevice"], row["RemotePortID"], row["RemotePortDescr"])
+        neighbour = Neighbour.of(row["RemoteDevice"], row["RemotePortID"], row["RemotePortDescr"])
         neighbours[row["LocalPort"]].append(neighbour)
     return [
         SwitchPort(
@@ -63,6 +66,8 @@ def _table(text: str, first_heading: str) -> Iterator[_Row]:
     for number, line in enumerate(lines[:-1]):
         if line.strip().startswith(first_heading) and lines[number + 1].startswith("--"):
             starts = [dashes.start() for dashes in re.finditer("-+", lines[number + 1])]
+            if len(starts) > _MAX_COLUMNS:
+                break
             columns = [slice(*span) for span in zip(starts, [*starts[1:], None], strict=True)]
             for row in lines[number + 2 :]:
                 if not row.strip("- "):

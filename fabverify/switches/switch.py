@@ -31,7 +31,7 @@ class Switch:
     settings: Settings
     network_os: str
     system: System | None
-    enables: bool
+    enables: bool  # whether `enable` is sent before each command
     group: str  # the switches of one group and system should be configured alike
     rules: tuple[Rule, ...]
 
@@ -45,7 +45,8 @@ def read_switch(name: str, variables_with: Callable[[Layer], Variables]) -> Swit
     if str(written.get("ansible_connection")).endswith(_NOT_THE_CLI):
         over_ssh["ansible_port"] = None
     node = read_node(name, variables_with({k: Variable(v, origin) for k, v in over_ssh.items()}))
-    settings, network_os = node.settings, str(written[NETWORK_OS])
+    settings = node.settings
+    network_os = str(written[NETWORK_OS])
     system = system_named(network_os)
     qos = settings.checks.qos
     roce = {"dscp": qos.dscp, "lossless": qos.lossless, "ports": list(settings.switch_ports)}
@@ -69,9 +70,11 @@ def site_file(text: str, variables: Variables) -> Path:
 
 
 def _rules(variables: Variables, settings: Settings, system: System | None) -> tuple[Rule, ...]:
+    if not system:
+        return ()
     rules: list[Rule] = []
-    for name in settings.switch_rules if system else ():
-        if system and name == BUILT_IN_RULES:
+    for name in settings.switch_rules:
+        if name == BUILT_IN_RULES:
             path = _built_in(system, settings, variables.layer["fabverify_switch_rules"].origin)
         else:
             path = site_file(name, variables)

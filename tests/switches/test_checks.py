@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from fabverify.checks.fabric.catalog import FABRIC_CHECKS
 from fabverify.checks.fabric.check import Fabric
-from fabverify.checks.fabric.join import leaf_groups, switch_ports
-from fabverify.checks.fabric.readings import Subnet, Sweep
+from fabverify.checks.fabric.locations import leaf_groups, switch_ports
+from fabverify.checks.fabric.readings import Sweep
 from fabverify.diagnosis.fabric import fabric_culprits, with_fabric_causes
 from fabverify.facts.probe import NEEDS_ROOT, Unknown
 from fabverify.model.errors import Origin
@@ -20,15 +20,14 @@ from fabverify.switches.config import Config
 from fabverify.switches.infiniband import (
     ErrorCounts,
     Manager,
-    PortState,
     parse_errors,
-    parse_topology,
 )
 from fabverify.switches.names import End
 from fabverify.switches.ports import Neighbour
 from tests.checks.bench import assert_problems
 from tests.support import DATA, corpus
-from tests.switches.fabrics import LOSSLESS, Ethernet, problems, results_of, subjects
+from tests.switches.fabrics import LOSSLESS, Ethernet, problems, results_of, subjects, swept
+from tests.switches.samples import IB_REPLIES
 
 DESIGNS = {
     "a leaf for each rail": lambda node, rail: 4 * (node // 4) + rail,
@@ -144,6 +143,16 @@ CASES = {
         {},
         ["fail switch.ports gpu2 mlx5_0: the link to leaf1 Ethernet2 runs at 200 Gb/s"],
     ),
+    "a port with no speed": (
+        Ethernet().change("leaf1 Ethernet2", gbps=None),
+        {},
+        ["error switch.ports leaf1 Ethernet2: it is up, but shows no speed"],
+    ),
+    "an uplink with no speed": (
+        Ethernet().change("leaf1 Ethernet5", gbps=None),
+        {"oversubscription": 1},
+        ["error switch.ports leaf1 Ethernet5", "error cabling.uplinks leaf1 .*not known"],
+    ),
     "no fec": (Ethernet().change("spine1 Ethernet1", fec="off"), {}, ["warn switch.ports spine1"]),
     "error-disabled": (
         Ethernet().change("leaf1 Ethernet1", is_error_disabled=True),
@@ -206,6 +215,20 @@ def test_lossy_roce_is_a_valid_choice_but_needs_ecn():
     assert_problems(problems(net.fabric(pfc=())), ["fail roce.path gpu1 mlx5_0: .*ECN"])
 
 
+@pytest.mark.parametrize(("mtu", "patterns"), [(9214, []), (1500, ["error roce.path .*MTU 1500"])])
+def test_a_nic_that_shows_no_mtu_needs_room_for_any_packet(mtu, patterns):
+    fabric = Ethernet(1, 1).change("leaf1 Ethernet1", mtu=mtu).fabric()
+    roce = fabric.nodes["gpu1"].facts.roce
+    roce["mlx5_0"] = replace(roce["mlx5_0"], mtu=None)
+
+    assert_problems(problems(fabric), patterns)
+
+
+def test_an_infiniband_speed_that_is_not_known_fails_nothing():
+    fabric = swept((DATA / "ibsim/ndr.txt").read_text().replace("xNDR", "xZDR"))
+    assert {line.split()[0] for line in problems(fabric)} == {"error"}
+
+
 def test_culprits_are_links_with_both_ends_and_switches():
     net = qos(pfc=frozenset()).unplug("leaf4 Ethernet8")
     culprits = fabric_culprits(results_of(net.fabric(plan=True)))
@@ -227,6 +250,12 @@ def test_a_plan_may_spell_things_its_own_way_but_a_typo_is_no_pass():
     assert with_second("leaf2", "1") == []
     assert_problems(with_second("leaf2", "swp1"), ["error .*row 3 .* leaf2 has none of that name"])
     assert_problems(with_second("laef2", "1"), ["error .*row 3 .* laef2 port 1, and no such"])
+
+
+def test_a_plan_with_an_endless_number_in_a_name():
+    net = Ethernet(1, 1)
+    plan = [*net.design.items(), (End("leaf" + "1" * 150, "1"), End("spine9", "1"))]
+    assert_problems(problems(net.fabric(plan=plan)), ["warn cabling.plan .*could not be seen"])
 
 
 def test_a_switch_that_cannot_be_read_passes_nothing():
@@ -298,22 +327,6 @@ def test_a_subnet_that_was_not_swept(lack, status):
     assert [r.status for r in results_of(planned) if r.check == "cabling.plan"] == ["error"]
 
 
-def swept(text, managers=(), **options):
-    """The nodes are the hosts that the adapters say they are in."""
-    topology, guids = parse_topology(Reply(text, 0)), {}
-    for node in sorted(topology.nodes.values(), key=lambda node: node.description):
-        if not node.is_switch and len(words := node.description.split()) == 2:
-            guids.setdefault(words[0], []).append(f"{node.guid:016x}")
-    rails = max(map(len, guids.values()))
-    hosts = [host for host in guids if len(guids[host]) == rails]
-    nodes = subjects(hosts, rails, fabric="ib", guid=lambda h, rail: guids[h][rail], **options)
-    errors = ErrorCounts({}, len(topology.nodes), ())
-    managers = managers or (Manager(1, True),)
-    states = dict.fromkeys(topology.links, PortState("Active", "LinkUp", False))
-    subnet = Subnet(hosts[0], "mlx5_0", "", topology, states, errors, None, managers, errors)
-    return Fabric(nodes, Sweep((subnet,)), {})
-
-
 def test_two_masters():
     fabric = swept((DATA / "ibsim/ndr.txt").read_text(), (Manager(1, True), Manager(2, True)))
     assert_problems(problems(fabric), [r"fail ib.manager \* None: 2 subnet managers are master"])
@@ -338,6 +351,18 @@ ibwarn: [7] query_cap_mask: classportinfo query failed on {mute}, Lid 9 port 1
     subnet = replace(subnet, errors=parse_errors(Reply(said, 0)))
 
     assert len(problems(replace(fabric, nodes=nodes, sweep=Sweep((subnet,))))) == errors
+
+
+@pytest.mark.parametrize(("read_at_first", "status"), [(22, "fail"), (21, "error")])
+def test_old_errors_are_no_growth_on_a_port_that_was_not_read_at_first(read_at_first, status):
+    fabric = swept((DATA / "ibsim/ndr.txt").read_text())
+    later = parse_errors(Reply(IB_REPLIES["ibqueryerrors"], 1))
+    subnet = replace(
+        fabric.sweep.subnets[0], errors=ErrorCounts({}, read_at_first, ()), later_errors=later
+    )
+
+    found = problems(replace(fabric, sweep=Sweep((subnet,))))
+    assert_problems([line for line in found if "ib.errors" in line], [f"{status} ib.errors"])
 
 
 @pytest.mark.parametrize(("name", "faults"), [("localhost HCA-1", 0), ("node05 mlx5_0", 1)])

@@ -7,10 +7,10 @@ from jinja2 import Template
 from fabverify.model.errors import InputError, Origin
 from fabverify.model.resources import TEMPLATES
 from fabverify.remote.script import Reply
-from fabverify.switches import config as formats
-from fabverify.switches import infiniband
-from fabverify.switches.config import Config, unfolded
+from fabverify.switches import formats, infiniband
+from fabverify.switches.config import Config
 from fabverify.switches.ports import Neighbour
+from fabverify.switches.ranges import unfolded
 from fabverify.switches.replies import fit_to_save, parse_config, parse_ports, parse_version
 from fabverify.switches.rules import breaches, parse_rules
 from fabverify.switches.systems import SYSTEMS, system_named
@@ -169,6 +169,11 @@ def test_rules_hold_within_their_sections():
     assert broken("service-profile roce") == [("", "service-profile roce")]
     assert broken("forbid: ... vrrp *") == [("", "interface Ethernet2/1 vrrp 1")]
     assert broken("interface swp3s1\n  type swp\nqos roce mode lossy|lossless", "cumulus") == []
+
+
+def test_a_rule_with_an_endless_number_matches_no_list():
+    rule = "... match dscp " + "2" * 5000
+    assert broken(rule, "nxos") == [("", rule)]
 
 
 @pytest.mark.parametrize("rules", ["# none\n", "forbid: interface *\n  mtu", "forbid:"])

@@ -3,14 +3,13 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 
+from fabverify.checks.counters import Counts, excess_growth
 from fabverify.checks.fabric.wiring import Wiring
 from fabverify.checks.figures import ErrorCounter
-from fabverify.model.results import ExpectedFrom, Finding, worst
+from fabverify.model.results import ExpectedFrom, Finding
 from fabverify.switches.names import End
 
 CHECK_CABLE = "Reseat the cable at both ends and clean its connectors; if that fails, replace it."
-
-Counts = Mapping[str, int]
 
 
 def usual(values: Iterable[float]) -> float | None:
@@ -26,24 +25,28 @@ def trunk_rates(wiring: Wiring, cables: Iterable[tuple[End, End]]) -> dict[End, 
     a storage or management switch may be slower by design, so there both ends must do better.
     """
     leaves = {peer.device for peer in map(wiring.peer, wiring.nics) if peer}
-    trunks = [
-        (near, len(ends & leaves), ends)
-        for near, far in cables
-        if (ends := {near.device, far.device}) <= wiring.switches
-    ]
-    rates: defaultdict[int | str, list[float]] = defaultdict(list)
-    for near, kind, ends in trunks:
-        keys: list[int | str] = [kind, *ends]
-        for key in keys:
-            rates[key] += filter(None, [wiring.ports[near].gbps])
-    most = {key: usual(values) or 0 for key, values in rates.items()}
-    return {
-        near: most[kind] if kind else min(most[end] for end in ends) for near, kind, ends in trunks
-    }
+    trunks = {near: {near.device, far.device} for near, far in cables}
+    trunks = {near: ends for near, ends in trunks.items() if ends <= wiring.switches}
+    of_kind: defaultdict[int, list[float]] = defaultdict(list)  # by how many ends are leaves
+    of_switch: defaultdict[str, list[float]] = defaultdict(list)
+    for near, ends in trunks.items():
+        if rate := wiring.ports[near].gbps:
+            of_kind[len(ends & leaves)].append(rate)
+            for switch in ends:
+                of_switch[switch].append(rate)
+    usual_of_kind = {kind: usual(rates) for kind, rates in of_kind.items()}
+    usual_of_switch = {switch: usual(rates) for switch, rates in of_switch.items()}
+
+    def wanted(ends: set[str]) -> float:
+        if kind := len(ends & leaves):
+            return usual_of_kind.get(kind) or 0
+        return min(usual_of_switch.get(switch) or 0 for switch in ends)
+
+    return {near: wanted(ends) for near, ends in trunks.items()}
 
 
 def slow_link(
-    wiring: Wiring, near: End, far: End, trunks: Mapping[End, float], how: str
+    wiring: Wiring, near: End, far: End, trunks: Mapping[End, float], detail: str = ""
 ) -> Finding | None:
     """A link to anything but a compute NIC or a switch has no rate to be held to."""
     rate = wiring.ports[near].gbps
@@ -54,25 +57,20 @@ def slow_link(
         wanted, source = None if is_bonded else expected.value, expected.source
     if not rate or not wanted or rate >= wanted:
         return None
-    message = f"the link to {far} runs at {rate:g} Gb/s{how}, expected {wanted:g}"
+    message = f"the link to {far} runs at {rate:g} Gb/s{detail}, expected {wanted:g}"
     remedy = f"{CHECK_CABLE} Check the speed that is set on both ports."
     return Finding(
-        "fail" if source else "warn", message, remedy, None, rate, wanted, None, "Gb/s", source
+        "fail" if source else "warn",
+        message,
+        remedy,
+        value=rate,
+        low=wanted,
+        unit="Gb/s",
+        expected_from=source,
     )
 
 
 def growth(
-    before: Counts, after: Counts, known: Mapping[str, ErrorCounter], where: End
+    before: Counts, after: Counts, kinds: Mapping[str, ErrorCounter], port: End
 ) -> Finding | None:
-    findings = []
-    for name in sorted(after.keys() & known):
-        old, new, counter = before.get(name, 0), after[name], known[name]
-        grown = new - old if new >= old else new  # a drop means that it was cleared meanwhile
-        if grown > counter.tolerated:
-            message = f"{name} grew by {grown} on {where} during the run"
-            findings.append(
-                Finding(
-                    counter.on_growth, message, CHECK_CABLE, None, grown, None, counter.tolerated
-                )
-            )
-    return worst(findings) if findings else None
+    return excess_growth(before, after, kinds, CHECK_CABLE, f" on {port}")

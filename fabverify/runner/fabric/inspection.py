@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from fabverify.checks.fabric.check import Fabric, FabricCheck, Source
-from fabverify.checks.fabric.join import leaf_groups, switch_ports
+from fabverify.checks.fabric.locations import leaf_groups, switch_ports
 from fabverify.checks.fabric.readings import Sweep
 from fabverify.model.errors import InputError
 from fabverify.model.results import PREFLIGHT, crashed, result_of

@@ -2,15 +2,20 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from fabverify.checks.fabric.check import Fabric, Placed, at
+from fabverify.checks.fabric.cabling import (
+    CABLES_READ,
+    blind_spots,
+    with_blind_spots,
+)
+from fabverify.checks.fabric.check import Fabric, Placed, at, fabric_check, not_applicable
 from fabverify.checks.fabric.wiring import Wiring
 from fabverify.model.hostlist import fold
-from fabverify.model.results import Finding
+from fabverify.model.results import Finding, skipped
 from fabverify.model.text import counted, excerpt
 from fabverify.switches.cable_plan import PlannedCable
-from fabverify.switches.names import End, short_name
+from fabverify.switches.names import MAX_NAME, End, short_name
 
 _RUN_LLDP = "Run lldpd on the node, and turn LLDP on for the switch port."
 
@@ -22,6 +27,27 @@ class _Cable:
     near: End
     far: End
     row: str
+
+
+@fabric_check("cabling.plan", f"`fabverify_cable_plan`; {CABLES_READ}", "subnets", "switches")
+def cabling_plan(fabric: Fabric) -> list[Placed]:
+    """Every planned cable is there, between the planned ports. A cable that is not planned warns.
+
+    An empty port and a dead cable look the same, and a swapped pair works, only slower.
+    """
+    if fabric.plan:
+        found = list(_against_plan(fabric))
+        spots = blind_spots(fabric)
+        if spots and not fabric.wiring.switches:
+            # The site has asked for this, so even the lack of an optional tool is no skip.
+            message = f"the plan cannot be verified: {spots[0].finding.message}"
+            finding = Finding("error", message, "Make the fabric readable, or unset the plan.")
+            return [replace(spots[0], finding=finding)]
+        return with_blind_spots(found, fabric, "no planned cable has both of its ends in the run")
+    if not fabric.plan_to_adopt:
+        return [not_applicable("fabverify_cable_plan is not set")]
+    message = f"no fabverify_cable_plan; what was found is in {fabric.plan_to_adopt}, to adopt"
+    return [Placed(skipped("not-applicable", message), tuple(fabric.nodes))]
 
 
 def swap_remedy(wiring: Wiring, *choices: tuple[End, End]) -> str:
@@ -40,8 +66,8 @@ def _resolved(fabric: Fabric, cable: PlannedCable) -> _Cable:
     wiring = fabric.wiring
 
     def found(end: End) -> End:
-        written = End(wiring.device(end.device) or excerpt(end.device), excerpt(end.port))
-        return wiring.find(end) or written
+        device = wiring.device(end.device) or excerpt(end.device, MAX_NAME)
+        return wiring.find(end) or End(device, excerpt(end.port))
 
     def rank(end: End) -> tuple[bool, bool, End]:
         return end.device not in fabric.nodes, end.device not in wiring.switches, end
@@ -51,11 +77,12 @@ def _resolved(fabric: Fabric, cable: PlannedCable) -> _Cable:
 
 
 def planned_peers(fabric: Fabric) -> dict[End, End]:
+    """For each port in the plan, the port that it should be cabled to."""
     cables = [_resolved(fabric, cable) for cable in fabric.plan]
     return {c.near: c.far for c in cables} | {c.far: c.near for c in cables}
 
 
-def against_plan(fabric: Fabric) -> Iterator[Placed]:
+def _against_plan(fabric: Fabric) -> Iterator[Placed]:
     wiring, planned = fabric.wiring, planned_peers(fabric)
     matched: Counter[str] = Counter()
     faulty: set[str] = set()
@@ -83,6 +110,7 @@ def against_plan(fabric: Fabric) -> Iterator[Placed]:
 
 
 def _is_ours(fabric: Fabric, device: str) -> bool:
+    """Whether it is a node of the run, or a switch whose ports were read."""
     return device in fabric.nodes or device in fabric.wiring.switches
 
 
@@ -136,7 +164,9 @@ def _misplaced(fabric: Fabric, cable: _Cable, planned: Mapping[End, End]) -> Fin
         peer = wiring.peer(end)
         return None if peer and _may_be(fabric, peer.device, wanted.device) else peer
 
-    reached, intruder = other_peer(near, far), other_peer(far, near)
+    # Where the near end really leads, and what is in the far port instead
+    reached = other_peer(near, far)
+    intruder = other_peer(far, near)
     if reached and not wiring.device(far.device) and _is_in_run(fabric, cable):
         message = f"it is cabled to {reached}; {cable.row} says {far}, and no such device was found"
         return Finding("error", message, "Correct the name in the plan, or else move the cable.")
