@@ -9,7 +9,7 @@ from fabverify.facts.limits import Limit
 from fabverify.facts.node import NodeFacts, parse_fact
 from fabverify.facts.probe import Fact, MissingEvidenceError, Probe, Unknown, lacking, need, shown
 from fabverify.inventory.settings import Settings
-from fabverify.model.results import PREFLIGHT, WORST_FIRST, Finding, skipped
+from fabverify.model.results import PREFLIGHT, WORST_FIRST, Finding, crashed, skipped
 from fabverify.remote.script import Reply
 
 NOTHING_JUDGED = Finding("error", "the check found nothing to judge")
@@ -80,11 +80,6 @@ def check(
     uses_gpus: bool = False,
 ) -> Callable[[Judge], Check]:
     return lambda judge: Check(check_id, judge, reads, probes, stage, uses_gpus)
-
-
-def crashed(error: Exception) -> Finding:
-    remedy = "This is a bug in the check. Please report it with the evidence."
-    return Finding("error", f"the check crashed: {error!r}", remedy)
 
 
 def finding_of(lack: Unknown) -> Finding:

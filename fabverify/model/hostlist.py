@@ -8,8 +8,8 @@ from ClusterShell.RangeSet import RangeSetException
 
 MAX_HOSTS = 100_000
 
-# Other characters are operators or wildcards to NodeSet.
-_FOLDABLE = re.compile(r"[A-Za-z_][\w.-]*", re.ASCII)
+# Other characters are operators or wildcards to NodeSet, and it refuses very long numbers.
+_FOLDABLE = re.compile(r"(?!.*\d{20})[A-Za-z_][\w.-]*", re.ASCII)
 _PATTERN = re.compile(r"(?:[^,[]|\[[^][]*\])+")  # what stands between the commas of a list
 _BRACKET = re.compile(r"\[([^]]*)\]")
 

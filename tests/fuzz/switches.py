@@ -7,16 +7,15 @@ error. Any other exception is a finding, and so is a cost that grows much faster
 """
 
 import json
-import sys
 import time
 import zlib
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 from random import Random
-from tempfile import TemporaryDirectory
 
 import atheris
+
+from tests.fuzz.engine import fuzz
 
 with atheris.instrument_imports(include=["fabverify.switches", "fabverify.checks.fabric"]):
     from fabverify.checks.fabric.catalog import FABRIC_CHECKS
@@ -184,12 +183,10 @@ def fuzzed(one, data):
         assert long < 24 * short, f"{short:.2f} s, and {long:.2f} s at eight times the size"
 
 
+def with_stretching(target, folder):
+    seeds, one = target(folder)
+    return seeds, partial(fuzzed, one)
+
+
 if __name__ == "__main__":
-    with TemporaryDirectory() as name:
-        seeds, one = TARGETS[sys.argv.pop(1)](Path(name))
-        (corpus := Path(name) / "corpus").mkdir()
-        for number, seed in enumerate(seeds):
-            (corpus / str(number)).write_bytes(seed)
-        arguments = [*sys.argv, "-timeout=60", str(corpus)]
-        atheris.Setup(arguments, partial(fuzzed, one), custom_mutator=partial(mutated, seeds))
-        atheris.Fuzz()
+    fuzz({name: partial(with_stretching, target) for name, target in TARGETS.items()}, mutated)

@@ -21,6 +21,10 @@ def test_folding_loses_no_host(names):
     assert set(unfold(fold(names))) == names
 
 
+def test_a_name_with_an_absurd_number_is_listed_as_it_is():
+    assert fold(["n1", "n2", name := "n" + "7" * 200]) == f"n[1-2],{name}"
+
+
 @pytest.mark.parametrize(
     ("text", "size"),
     [("8GiB", 8 << 30), ("8G", 8 << 30), ("8 GB", 8 * 10**9), ("1.5k", 1536), ("512", 512)],

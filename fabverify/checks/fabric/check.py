@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
-from fabverify.checks.check import NOTHING_JUDGED, Subject, crashed, finding_of
+from fabverify.checks.check import NOTHING_JUDGED, Subject, finding_of
 from fabverify.checks.fabric.readings import Sweep, SwitchReading
 from fabverify.checks.fabric.tracing import wiring_of
 from fabverify.checks.fabric.wiring import Wiring
 from fabverify.facts.probe import MissingEvidenceError, Unknown
-from fabverify.model.results import PREFLIGHT, Finding, Result, result_of, skipped
+from fabverify.model.results import PREFLIGHT, Finding, Result, crashed, result_of, skipped
 from fabverify.switches.cable_plan import PlannedCable
 from fabverify.switches.names import End
 
