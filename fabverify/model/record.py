@@ -154,7 +154,8 @@ def _completeness(results: Sequence[Result], coverage: Coverage, stop: Stop | No
             return skipped("blocked", shortfall)
         remedy = "Run again when the nodes are free, or lower fabverify_min_coverage."
         return Finding("error", shortfall, remedy)
-    if unchecked := cut_off_hosts(results):
+    unchecked = cut_off_hosts(results)
+    if unchecked and coverage.benchmarked - len(unchecked) < max(coverage.required, 1):
         message = f"--max-time ran out before all checks of {counted(len(unchecked), 'node')}"
         return Finding("error", message, "Allow more time, or complete the run with --retest.")
     # Logging in proves nothing about the cluster.

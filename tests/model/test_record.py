@@ -31,6 +31,7 @@ def record_of(kinds, coverage=NO_BENCHMARKS, stop=None, strict=False):
         (["pass"], {"coverage": Coverage(4, 3, 3)}, "pass", 0),
         (["pass", "skip:out-of-time"], {}, "incomplete", 3),
         (["pass", "skip:out-of-time"], {"coverage": Coverage(2, 2, 2)}, "incomplete", 3),
+        (["pass", "skip:out-of-time"], {"coverage": Coverage(2, 2, 1)}, "pass", 0),
         (["pass", "warn"], {"strict": True}, "fail", 1),
         (["pass", "skip:busy"], {"strict": True}, "fail", 1),
         (["pass", "skip:not-applicable"], {"strict": True}, "pass", 0),

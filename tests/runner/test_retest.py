@@ -237,3 +237,13 @@ def test_links_lead_to_the_earlier_evidence_or_nowhere(trial, evidence, texts):
 def test_a_narrower_run_cannot_stand_for_an_unfinished_one(trial, options, message):
     with pytest.raises(InputError, match=message):
         trial.first({}, stop=Stop("stopped", signal=2)).retest(**options)
+
+
+def test_a_check_of_the_load_that_ran_out_of_time_needs_the_load_again(trial):
+    trial.first({"load c": skipped("out-of-time", "cut off")})
+
+    at_rest = trial.retest({f"{task} c": BUSY for task in ("node", "pair", "all")})
+    under_load = trial.retest()
+
+    assert (at_rest.exit_code, "c" in at_rest.good_nodes) == (3, False)
+    assert (under_load.exit_code, trial.tasks["node"]) == (0, "c")

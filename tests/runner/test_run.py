@@ -45,15 +45,20 @@ def test_exit_codes_and_junit_agree(inventory, tmp_path, arguments, code):
 
 
 @pytest.mark.parametrize("first", [{"check": "gpu.count"}, {"nccl": {"scope": "node"}}])
-def test_checks_that_max_time_cut_off_are_no_pass(inventory, tmp_path, first):
-    tasks = [first, {"name": "slow", "command": {"cmd": "sleep 60", "timeout": 90}}]
+def test_checks_that_max_time_cut_off_are_no_pass_until_retested(inventory, tmp_path, first):
+    gate = f"[ -e {tmp_path}/open ] || sleep 60"
+    tasks = [first, {"name": "slow", "command": {"cmd": gate, "timeout": 90}}]
+    tasks.append({"check": "ib.links, switch.*"})
     playbook = tmp_path / "play.yml"
     playbook.write_text(json.dumps([{"hosts": "gpu001", "tasks": tasks}]))
 
-    run = fabverify("run", inventory, "-p", playbook, "--max-time", "6s", output=tmp_path)
+    run = fabverify("run", inventory, "-p", playbook, "--max-time", "6s", output=tmp_path / "1")
+    (tmp_path / "open").touch()
+    retest = fabverify("run", inventory, "--retest", run.folder, output=tmp_path / "2")
 
     assert (run.code, run.report["good_nodes"], run.junit_is_green) == (3, [], False), run.text
     assert run.results("site.slow")[0]["skip_reason"] == "out-of-time"
+    assert retest.code == 0, retest.text
 
 
 def test_secrets_that_a_process_list_would_show_are_pointed_out(inventory, tmp_path):
@@ -66,6 +71,14 @@ def test_secrets_that_a_process_list_would_show_are_pointed_out(inventory, tmp_p
         ("-e", "ansible_become_password"),
         ("fabverify_nccl_env", "HF_TOKEN"),
     ]
+
+
+def test_a_prologue_that_leaves_its_line_open_spoils_no_fact(inventory, tmp_path):
+    variables = json.dumps({"fabverify_prologue": "printf Loading...", "fabverify_nccl_env": {}})
+
+    run = fabverify("run", inventory, "-t", "env,limits", "-e", variables, output=tmp_path)
+
+    assert (run.code, run.hosts_with("limits.shm", "pass")[:1]) == (0, ["gpu001"]), run.text
 
 
 def test_a_cluster_wide_fallback_fails_every_node(inventory, tmp_path):

@@ -59,7 +59,10 @@ class _History:
         self._loaded: set[str] = set()
         failures = [r for r in earlier.results if earlier.counts_as(r) in ("fail", "error")]
         failed = {host for failure in failures for host in failure.hosts}
-        self._failed_under_load = {h for r in failures if r.stage == POSTFLIGHT for h in r.hosts}
+        # What the load did to them was wrong, or was never read, so they need the load again.
+        unread = (result for result in earlier.results if result.skip_reason == "out-of-time")
+        after_load = (result for result in (*failures, *unread) if result.stage == POSTFLIGHT)
+        self._owe_load = {host for result in after_load for host in result.hosts}
         for failure in failures:
             self._open[topic_of(failure)].update(failure.hosts)
             if failure.status == "fail":
@@ -109,7 +112,7 @@ class _History:
             host
             for host in task.hosts
             if any(host in self._open[topic] or host not in self._seen[topic] for topic in topics)
-            or (is_load and host in self._failed_under_load)
+            or (is_load and host in self._owe_load)
         )
 
     def _with_partners(

@@ -9,7 +9,15 @@ from fabverify.diagnosis.culprits import culprits_of
 from fabverify.model.benchmarks import Measurement
 from fabverify.model.hostlist import fold
 from fabverify.model.record import RUN_COMPLETE, Coverage, RunRecord, completeness, cut_off_hosts
-from fabverify.model.results import POSTFLIGHT, WAYS_IN, WORST_FIRST, Finding, Result, result_of
+from fabverify.model.results import (
+    POSTFLIGHT,
+    WAYS_IN,
+    WORST_FIRST,
+    Finding,
+    Result,
+    is_of_fabric,
+    result_of,
+)
 from fabverify.runner.retest.reopening import LEFT_OUT, Topic, benchmark_topic, topic_of
 
 _ANSWERS = ("pass", "warn", "fail")
@@ -82,8 +90,10 @@ class _Merge:
                 not result.test or terms.has_peers or len(_hosts_of(result, terms)) > 1
             ):
                 self._excused.update((topic_of(result), host) for host in result.hosts)
+        self._looked_into = {_question(r) for r in new if r.skip_reason not in LEFT_OUT}
         self._loaded = {h for r in new if r.test and r.status in _ANSWERS for h in r.hosts}
         self._loaded -= {h for r in new if r.test and r.skip_reason in LEFT_OUT for h in r.hosts}
+        self._left_at_rest = set().union(*terms.benchmarks.values()) - self._loaded
 
     def into(self, old: Iterable[Result]) -> list[Result]:
         """In the first run's order, and then what is new."""
@@ -104,7 +114,11 @@ class _Merge:
     def _outcome(self, before: Result, after: Result | None) -> Iterator[Result]:
         if self._is_superseded(before, after):
             yield from [after] if after else []
-        elif after is None or after.status == "skip":
+        elif (
+            after is None
+            or after.status == "skip"
+            or (self._still_lacks_load(before) and after.status in ("pass", "warn"))
+        ):
             yield before
         elif not set(after.hosts) >= set(before.hosts):
             # A few nodes say nothing of all of them together, so both results stand.
@@ -119,6 +133,10 @@ class _Merge:
         hosts, question = set(before.hosts), _question(before)
         if before.check not in WAYS_IN and not self._is_due(before):
             return False
+        if self._still_lacks_load(before):
+            return False
+        if before.skip_reason == "out-of-time" and is_of_fabric(before):
+            return question in self._looked_into  # it stood for results that may be about switches
         if before.status in ("error", "skip"):  # it told nothing, so nothing is lost
             if after and after.status == "error":
                 return hosts <= set(after.hosts)
@@ -132,6 +150,11 @@ class _Merge:
         # Its item is gone, as a misspelt variable is once corrected.
         is_answered = hosts <= self._answered[question].keys()
         return is_answered and hosts.isdisjoint(self._unanswered[question])
+
+    def _still_lacks_load(self, before: Result) -> bool:
+        """Counters that are read twice at rest do not say what the first run's load did."""
+        is_unread = before.stage == POSTFLIGHT and before.skip_reason == "out-of-time"
+        return is_unread and not self._left_at_rest.isdisjoint(before.hosts)
 
     def _could_tell(self, before: Result) -> bool:
         """Whether the retest put the node where it had failed: under load, in as large a job, or
