@@ -7,8 +7,10 @@ INSTALLED := .venv/installed
 demo: $(INSTALLED)
 	@$(BIN)/fabverify demo
 
-# More workers than cores, since many tests wait for a deadline.
+# More workers than cores, since many tests wait for a deadline. Hundreds of them start the
+# command, which would be compiled each time where Python may not write bytecode.
 test: $(INSTALLED)
+	@$(BIN)/python -m compileall -q fabverify
 	$(BIN)/pytest --numprocesses=3 --dist=worksteal
 
 bench: $(INSTALLED)

@@ -37,7 +37,8 @@ def as_job(settings: Settings, argv: Sequence[str], env: Mapping[str, str]) -> s
 
 
 def probe_as_job(settings: Settings, command: str) -> str:
-    return as_job(settings, ["sh", "-c", rooted(settings, command)], {})
+    """It starts on a line of its own, whatever the prologue has printed."""
+    return as_job(settings, ["sh", "-c", rooted(settings, f"echo\n{command}")], {})
 
 
 def node_path(path: str) -> str:

@@ -16,9 +16,12 @@ _TAG = "fabverify: another run holds"
 _REFUSAL = re.compile(rf"{_TAG} (\S+)")
 # The lock is on the namespace of the host's name. Every user can open that, it takes no file, and
 # the kernel frees it however the job ends. A node without util-linux's flock goes unlocked.
+# tail holds it for as long as this shell's process lives. The job must not inherit it: a daemon
+# that the prologue starts would keep it for ever.
 _TAKE = (
-    'if [ -r "$lock" ] && command -v flock >/dev/null; then exec 9<"$lock"; '
-    f'flock -w 3 -E 75 9 || [ $? != 75 ] || {{ echo "{_TAG} $(uname -n)" >&2; exit 75; }}; fi'
+    'if [ -r "$lock" ] && command -v flock >/dev/null; then (exec 9<"$lock"; '
+    f'flock -w 3 -E 75 9 || [ $? != 75 ] || {{ echo "{_TAG} $(uname -n)" >&2; exit 75; }}; '
+    "tail --pid=$$ -s 0.2 -f /dev/null >/dev/null 2>&1 &) || exit; fi"
 )
 
 

@@ -164,18 +164,24 @@ class StageRun:
                     break
                 for test in self.tester.run(self._volley(number, repeat, due, to_fill), due):
                     if isinstance(test, TurnedAway):
-                        del samples[test.lineup]  # the next round finds its free hosts a partner
+                        # If that leaves no trial, the next round finds its free hosts a partner.
+                        broken_off = {test.lineup: samples.pop(test.lineup)}
+                        self._trials += self._settled(broken_off, is_soak=is_soak)
                         self._set_aside(dict.fromkeys(test.taken, CLAIMED))
                     else:
                         samples[test.lineup].append(replace(test, round=number))
         except OutOfTime:
-            unconfirmed = set(unsettled(samples, self._trials, 1))
-            trials = [merged(samples[each]) for each in samples if each not in unconfirmed]
-            # A part of a soak can show a fault, but not that there is none.
-            self._trials += [trial for trial in trials if not (is_soak and trial.is_sound)]
+            self._trials += self._settled(samples, is_soak=is_soak)
             raise
         # In the planned order, so that the next round does not depend on who finished first.
         self._trials += map(merged, samples.values())
+
+    def _settled(self, samples: Mapping[Lineup, Sequence[Trial]], *, is_soak: bool) -> list[Trial]:
+        """What can be concluded from tests that will get no more samples."""
+        unconfirmed = set(unsettled(samples, self._trials, 1))
+        trials = [merged(taken) for each, taken in samples.items() if each not in unconfirmed]
+        # A part of a soak can show a fault, but not that there is none.
+        return [trial for trial in trials if not (is_soak and trial.is_sound)]
 
     def _due(
         self, samples: Mapping[Lineup, Sequence[Trial]], repeat: int, *, is_soaking: bool

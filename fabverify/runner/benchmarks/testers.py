@@ -176,12 +176,13 @@ class PerftestTester:
                 yield self._judge(test, *(answers.pop(host) for host in test.lineup.hosts))
 
     def _judge(self, test: RailTest, server: Answer, client: Answer) -> Trial | TurnedAway:
-        replies = (*server.transcript.replies.values(), *client.transcript.replies.values())
-        said = "\n".join(reply.output for reply in replies)
+        ends = (server.transcript, client.transcript)
+        # What becomes of the latency test must not hide that the one before it failed.
+        step = "latency" if client.transcript.reply("bandwidth").status == 0 else "bandwidth"
+        said = "\n".join(end.reply(step).output for end in ends)
         if taken := taken_among((test.server.node, test.client.node), said):
             return TurnedAway(test.lineup, taken)
         crosses = self._venue.layout.crosses(test.lineup.hosts)
-        ends = (server.transcript, client.transcript)
         judge = partial(judge_rail, test, *ends, client.evidence, crosses)
         return _contained(judge, test.lineup, client.evidence)
 
