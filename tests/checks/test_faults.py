@@ -632,8 +632,10 @@ def test_each_probe_that_fails_is_noticed_and_crashes_nothing(bench, tmp_path):
             alone.nodes[name] = (settings, replace(facts, **{probe.name: Unknown("gone")}))
             if any("gone" in line for line in alone.problems(name)):
                 noticed.add(probe.name)
-    # These only sharpen a remedy, confirm what nvidia-smi says, or stand in for nccl-tests.
-    assert {probe.name for probe in PROBES} - noticed == {"login_limits", "kernel_driver", "python"}
+    # These only sharpen a remedy, confirm what nvidia-smi says, stand in for nccl-tests, or serve
+    # the checks of the fabric.
+    unread = {"login_limits", "kernel_driver", "python", "ib_tools"}
+    assert {probe.name for probe in PROBES} - noticed == unread
 
 
 def test_what_a_container_lacks_is_skipped_with_its_reason(bench):

@@ -1,5 +1,7 @@
 """From "the cluster is slow" to a name, through SSH."""
 
+import re
+
 import pytest
 
 from tests.runner.serving import served
@@ -74,7 +76,7 @@ def test_plan_prints_the_commands_that_a_run_then_starts(inventory, tmp_path):
     assert "on a healthy cluster" in plan.text
     run = fabverify("run", *arguments, output=tmp_path)
     commands = {measurement["command"] for measurement in run.report["measurements"]}
-    assert len(commands) == plan.text.count("$ ") == 4
+    assert len(commands) == len(re.findall(r"(?m)^  gpu\d+\$ ", plan.text)) == 4
     assert all(command in plan.text for command in commands)
 
 

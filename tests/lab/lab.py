@@ -202,6 +202,7 @@ class Lab:
         version = (DATA / "node/proc_driver_nvidia_version.txt").read_text()
         write(host / "driver/nvidia/version", version)
         write(host / "class/net/bond0/operstate", "up\n")
+        write(host / "infiniband/umad0", "", 0o666)
         for number, nic in enumerate([*COMPUTE_NICS, *STORAGE_NICS]):
             port, is_compute = host / f"class/infiniband/{nic}/ports/1", nic in COMPUTE_NICS
             write(port / "state", STORAGE_NICS.get(nic, "4: ACTIVE") + "\n")
