@@ -69,7 +69,7 @@ def run(
     )
     options = tasks(logins(options))
     if list_hosts:
-        from fabverify.runner.plan import make_plan
+        from fabverify.runner.planning import make_plan
 
         echo("\n".join(make_plan(options).nodes))
         return

@@ -14,7 +14,8 @@ from fabverify.runner.benchmarks.rounds import StageRun, stage_runs
 from fabverify.runner.fleet import MAX_GLANCES_AT_ONCE, Fleet, open_scratch_fleet
 from fabverify.runner.ledger import Ledger
 from fabverify.runner.options import RunOptions
-from fabverify.runner.plan import PlannedPlay, make_plan
+from fabverify.runner.plan import PlannedPlay
+from fabverify.runner.planning import make_plan
 from fabverify.runner.progress import Progress
 from fabverify.runner.retest.earlier_run import Retest
 from fabverify.runner.survey import survey

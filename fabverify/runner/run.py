@@ -19,7 +19,8 @@ from fabverify.runner.fleet import Fleet, open_fleet
 from fabverify.runner.ledger import Ledger
 from fabverify.runner.options import RunOptions
 from fabverify.runner.output import Output
-from fabverify.runner.plan import Plan, make_plan
+from fabverify.runner.plan import Plan
+from fabverify.runner.planning import make_plan
 from fabverify.runner.progress import Progress
 from fabverify.runner.remembering import least_recently_tested_first, with_history
 from fabverify.runner.retest.earlier_run import Retest

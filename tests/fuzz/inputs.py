@@ -25,7 +25,7 @@ with atheris.instrument_imports(include=["fabverify"]):
     from fabverify.model.errors import InputError, Origin
     from fabverify.runner.apply.agenda import make_agenda
     from fabverify.runner.options import RunOptions
-    from fabverify.runner.plan import make_plan
+    from fabverify.runner.planning import make_plan
     from fabverify.runner.site import read_site
 
 from tests.fuzz.engine import fuzz

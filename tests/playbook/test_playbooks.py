@@ -2,7 +2,7 @@ import pytest
 
 from fabverify.model.errors import InputError
 from fabverify.runner.options import RunOptions
-from fabverify.runner.plan import make_plan
+from fabverify.runner.planning import make_plan
 from fabverify.stages.stage import Stage
 from tests.support import REPOSITORY
 

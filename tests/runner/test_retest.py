@@ -11,7 +11,7 @@ from fabverify.model.results import Finding, result_of, skipped
 from fabverify.reports.files import replace_file
 from fabverify.reports.json_report import json_report
 from fabverify.runner.options import RunOptions
-from fabverify.runner.plan import make_plan
+from fabverify.runner.planning import make_plan
 from fabverify.runner.retest.earlier_run import Retest
 
 HOSTS = tuple("abcdefgh")

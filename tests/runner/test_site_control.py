@@ -15,7 +15,7 @@ from fabverify.checks.reference import reference
 from fabverify.facts.probe import Probe
 from fabverify.model.errors import InputError
 from fabverify.runner.options import RunOptions
-from fabverify.runner.plan import make_plan
+from fabverify.runner.planning import make_plan
 from tests.runner.serving import served
 from tests.support import REPOSITORY, fabverify
 

@@ -12,7 +12,7 @@ from fabverify.demo.faults import Fault
 from fabverify.demo.server import Server
 from fabverify.model.errors import InputError
 from fabverify.runner.options import RunOptions
-from fabverify.runner.plan import make_plan
+from fabverify.runner.planning import make_plan
 from tests.support import fabverify
 from tests.switches.samples import EOS_CONFIG, REPLIES
 

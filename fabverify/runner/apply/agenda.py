@@ -18,8 +18,10 @@ from fabverify.model.text import words_in
 from fabverify.playbook.plays import Play, Task
 from fabverify.playbook.reader import find_playbook, read_playbook
 from fabverify.runner.options import RunOptions
-from fabverify.runner.plan import Plan, PlannedPlay, refuse_unknown_tags, texts_of
+from fabverify.runner.plan import Plan, PlannedPlay
+from fabverify.runner.planning import refuse_unknown_tags
 from fabverify.runner.site import Site, read_site
+from fabverify.runner.tasks import texts_of
 
 Facts = Mapping[str, object]
 
