@@ -64,7 +64,9 @@ class HostKeyCheck(paramiko.MissingHostKeyPolicy):
         """Asks first for the kinds of key on file; another kind would look like a changed key."""
         transport = _Transport(sock, **options)
         security = transport.get_security_options()
-        security.ciphers = self._allowed("ciphers", security.ciphers)
+        # paramiko puts GCM last, behind even CBC, although it costs the least CPU for each packet.
+        ciphers = sorted(security.ciphers, key=lambda cipher: "-gcm" not in cipher)
+        security.ciphers = self._allowed("ciphers", ciphers)
         security.digests = self._allowed("macs", security.digests)
         security.kex = self._allowed("kexalgorithms", security.kex)
         self._asked_for = self._known_hosts.likely_kinds(self._name)

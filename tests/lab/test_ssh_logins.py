@@ -273,3 +273,16 @@ def test_hostile_variables_and_output_stay_text_under_every_login_shell(site, la
     assert run.hosts_with("site.env", "pass") == ["gpu001", "gpu002", "gpu003"], run.text
     assert ["{{ 6 * 7 }}" in r["message"] for r in run.results("site.said", "fail")] == [True] * 3
     assert not list(trap.iterdir())
+
+
+def test_gcm_is_preferred_and_other_ciphers_still_serve(site):
+    offers = {2201: "aes128-cbc,aes128-ctr,aes256-gcm@openssh.com", 2202: "aes256-ctr"}
+    config = "Ciphers {}\nRekeyLimit 16K\nLogLevel DEBUG1\nForceCommand exec /run/lab/enter"
+    logs = [site.sshd("gpu001", port, config.format(offer)) for port, offer in offers.items()]
+
+    run = site.run({f"n{port}": on("gpu001", port) for port in offers})
+
+    assert_logins(run, {"n2201": OK, "n2202": OK})
+    for log, chosen in zip(logs, ("aes256-gcm", "aes256-ctr"), strict=True):
+        # More than once, since the keys were renewed in mid-reply.
+        assert log.read_text().count(f"server->client cipher: {chosen}") > 1
