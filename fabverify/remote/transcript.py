@@ -1,6 +1,5 @@
 """Reads a script's output to its end, within a deadline and a size limit."""
 
-import queue
 import threading
 import time
 from collections.abc import Callable, Mapping
@@ -12,7 +11,6 @@ from fabverify.model.units import format_size
 from fabverify.remote.script import Reply, Script
 from fabverify.remote.session import Session, Trouble
 
-_Chunks = queue.SimpleQueue[tuple[int, bytes]]
 _LOOK_AT_NODE = "Log in and look for a hung mount, a stuck login script or a kernel crash."
 
 
@@ -31,45 +29,63 @@ class Transcript:
 
 def read_transcript(session: Session, script: Script, max_bytes: int) -> Transcript:
     began, started = time.monotonic(), time.time()
-    streams = (bytearray(), bytearray())
-    trouble = _drain(session, script, streams, max_bytes)
-    stdout, stderr = (stream.decode(errors="replace") for stream in streams)
+    streams = _Streams(script, max_bytes)
+    trouble = streams.drain(session)
+    stdout, stderr = (stream.decode(errors="replace") for stream in streams.received)
     stderr = stderr.replace(script.last_line, "")
     if not trouble and script.last_line not in stdout:
         trouble = _cut_off(stdout, stderr, script)
     return Transcript(script.replies(stdout), stderr, time.monotonic() - began, trouble, started)
 
 
-def _drain(
-    session: Session, script: Script, streams: tuple[bytearray, bytearray], max_bytes: int
-) -> Trouble | None:
-    """Stops at the last line, not at EOF: an unkillable probe can hold the streams open."""
-    chunks: _Chunks = queue.SimpleQueue()
-    for index, read in enumerate((session.read_stdout, session.read_stderr)):
-        threading.Thread(target=_pump, args=(read, index, chunks), daemon=True).start()
-    deadline = time.monotonic() + script.deadline
-    last_line = script.last_line.encode()
-    unfinished = {0, 1}
-    while unfinished:
-        patience = min(script.longest_silence, deadline - time.monotonic())
-        try:
-            index, chunk = chunks.get(timeout=max(patience, 0))
-        except queue.Empty:
-            return Trouble("it stopped answering after the login", _LOOK_AT_NODE)
-        streams[index].extend(chunk)
-        if not chunk or last_line in streams[index][-len(chunk) - len(last_line) :]:
-            unfinished.discard(index)
-        if sum(map(len, streams)) > max_bytes:
-            message = f"it printed more than {format_size(max_bytes)}"
+class _Streams:
+    """A thread fills each. The waiting one is not woken for every chunk, which would cost CPU."""
+
+    def __init__(self, script: Script, max_bytes: int) -> None:
+        self.received = (bytearray(), bytearray())
+        self._script = script
+        self._max_bytes = max_bytes
+        self._unfinished = {0, 1}
+        self._heard_at = time.monotonic()
+        self._over = threading.Event()
+
+    def drain(self, session: Session) -> Trouble | None:
+        """Stops at the last line, not at EOF: an unkillable probe can hold the streams open."""
+        deadline, silence = self._heard_at + self._script.deadline, self._script.longest_silence
+        for stream in enumerate((session.read_stdout, session.read_stderr)):
+            threading.Thread(target=self._fill, args=stream, daemon=True).start()
+        while not self._over.is_set():
+            patience = min(self._heard_at + silence, deadline) - time.monotonic()
+            if patience <= 0:
+                self._over.set()
+                return Trouble("it stopped answering after the login", _LOOK_AT_NODE)
+            self._over.wait(patience)
+        if self._is_flooded():
+            message = f"it printed more than {format_size(self._max_bytes)}"
             return Trouble(message, "The evidence shows which command floods its output.")
-    return None
+        return None
 
+    def _fill(self, index: int, read: Callable[[], bytes]) -> None:
+        stream, last_line = self.received[index], self._script.last_line.encode()
+        with suppress(OSError, EOFError):
+            while chunk := read():
+                if self._over.is_set():  # read on, so that no writer is left blocked
+                    continue
+                stream.extend(chunk)
+                self._heard_at = time.monotonic()
+                if last_line in stream[-len(chunk) - len(last_line) :]:
+                    self._finish(index)
+                if self._is_flooded():
+                    self._over.set()
+        self._finish(index)
 
-def _pump(read: Callable[[], bytes], index: int, chunks: _Chunks) -> None:
-    with suppress(OSError, EOFError):
-        while chunk := read():
-            chunks.put((index, chunk))
-    chunks.put((index, b""))
+    def _finish(self, index: int) -> None:
+        self._unfinished.discard(index)
+        if not self._unfinished:
+            self._over.set()
+
+    def _is_flooded(self) -> bool:
+        return sum(map(len, self.received)) > self._max_bytes
 
 
 def _cut_off(stdout: str, stderr: str, script: Script) -> Trouble:
