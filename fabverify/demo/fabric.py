@@ -1,11 +1,12 @@
-"""The simulated fabric: a leaf for each rail of each leaf group, under two spines."""
+"""The simulated fabric: a leaf for each rail of each leaf group, under two or more spines."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from fabverify.demo.node import Nic, SimulatedNode
 
-_SPINES = 2
+_MOST_PORTS = 254  # that InfiniBand can number on one switch
 _TRUNK_GBPS = 400
 
 
@@ -48,12 +49,13 @@ class SimulatedSwitch:
 def planned_cables(nodes: Sequence[SimulatedNode]) -> Iterator[Cable]:
     groups = [[n for n in nodes if n.leaf == leaf] for leaf in sorted({n.leaf for n in nodes})]
     width, rails = max(map(len, groups)), len(nodes[0].nics)
+    spines = max(2, math.ceil(len(groups) * rails * width / _MOST_PORTS))
     for number in range(len(groups) * rails):
         leaf, (group, rail) = f"leaf{number + 1:02}", divmod(number, rails)
         for port, node in enumerate(groups[group], 1):
             yield Cable((node.name, rail), (leaf, port), node)
         for uplink in range(width):
-            place, spine = divmod(number * width + uplink, _SPINES)
+            place, spine = divmod(number * width + uplink, spines)
             yield Cable((leaf, width + 1 + uplink), (f"spine{spine + 1:02}", place + 1))
 
 

@@ -26,6 +26,7 @@ from fabverify.switches.names import End
 from fabverify.switches.ports import Neighbour
 from tests.checks.bench import assert_problems
 from tests.support import DATA, corpus
+from tests.bench import large_fabric
 from tests.switches.fabrics import LOSSLESS, Ethernet, problems, results_of, subjects, swept
 from tests.switches.samples import IB_REPLIES
 
@@ -433,3 +434,9 @@ def test_a_waived_link_covers_its_dead_cable_but_not_a_misplaced_one(is_down, st
 
     [cable] = (r for r in results if r.check == "cabling.plan" and r.item)
     assert (cable.status, cable.waived) == (status, is_down)
+
+
+def test_a_healthy_simulated_fabric_of_256_nodes_has_no_finding(capsys):
+    large_fabric.main(256)
+
+    assert "4096 cables, 8 leaf groups" in capsys.readouterr().out
