@@ -24,9 +24,9 @@ from fabverify.switches.infiniband import (
 )
 from fabverify.switches.names import End
 from fabverify.switches.ports import Neighbour
+from tests.bench import large_fabric
 from tests.checks.bench import assert_problems
 from tests.support import DATA, corpus
-from tests.bench import large_fabric
 from tests.switches.fabrics import LOSSLESS, Ethernet, problems, results_of, subjects, swept
 from tests.switches.samples import IB_REPLIES
 
