@@ -41,7 +41,10 @@ def parse_topology(reply: Reply) -> Mapping[str, tuple[str, ...]]:
     rows = [row for row in rows if row and re.fullmatch(r"GPU\d+", row[0]) and "X" in row]
     if not rows or any(len(row) <= len(rows) for row in rows):
         raise ValueError("it has no whole matrix")
-    return {row[0]: tuple(row[1 : len(rows) + 1]) for row in rows}
+    matrix = {row[0]: tuple(row[1 : len(rows) + 1]) for row in rows}
+    if len(matrix) < len(rows):
+        raise ValueError("its matrix lists a GPU twice")
+    return matrix
 
 
 NVLINKS = Probe(

@@ -12,6 +12,8 @@ MAX_HOSTS = 100_000
 _FOLDABLE = re.compile(r"(?!.*\d{20})[A-Za-z_][\w.-]*", re.ASCII)
 _PATTERN = re.compile(r"(?:[^,[]|\[[^][]*\])+")  # what stands between the commas of a list
 _BRACKET = re.compile(r"\[([^]]*)\]")
+# NodeSet also takes whatever int() does, such as -5 and 1_000, and those would go uncounted.
+_SPAN = re.compile(r" *(\d+) *(?:- *(\d+) *(?:/ *\d+ *)?)?")
 
 
 def fold(names: Iterable[str]) -> str:
@@ -40,6 +42,11 @@ def _count(folded: str) -> int:
 def _count_one(pattern: str) -> int:
     total = 1
     for ranges in _BRACKET.findall(pattern):
-        spans = re.findall(r"(\d+)(?:-(\d+))?", ranges)
-        total *= sum(abs(int(last or first) - int(first)) + 1 for first, last in spans)
+        total *= sum(map(_count_span, ranges.split(",")))
     return total
+
+
+def _count_span(span: str) -> int:
+    if not (match := _SPAN.fullmatch(span)):
+        raise ValueError(f"[{span}] is not a range; write [7] or [001-016]")
+    return abs(int(match[2] or match[1]) - int(match[1])) + 1

@@ -8,6 +8,8 @@ from fabverify.switches.config import Config, Line
 
 FORBID = "forbid:"
 
+_LONGEST_WORD = 8192  # fnmatch takes quadratic time over unclosed brackets
+
 
 @dataclass(frozen=True, slots=True)
 class Rule:
@@ -35,6 +37,8 @@ def parse_rules(text: str, origin: Origin) -> tuple[Rule, ...]:
     for (depth, words), (next_depth, _) in zip(written, [*written[1:], (0, ())], strict=False):
         while sections[-1][0] >= depth:
             sections.pop()
+        if max(map(len, words)) > _LONGEST_WORD:
+            raise InputError(origin, f"it has a word of more than {_LONGEST_WORD:,} characters")
         forbids = words[0].lower().startswith(FORBID)
         is_section = next_depth > depth
         if forbids:

@@ -127,6 +127,11 @@ def test_public_topologies():
         assert len(matrix) in (1, 4, 8)
 
 
+def test_a_topology_that_lists_a_gpu_twice_is_refused():
+    with pytest.raises(ValueError, match="lists a GPU twice"):
+        parse_topology(Reply("GPU0 X NV18 NV18\nGPU1 NV18 X NV18\nGPU1 NV18 X NV18\n", 0))
+
+
 def test_our_captures():
     assert parse_topology(captured("nvidia-smi-topo.txt")) == {"GPU0": ("X",)}
     assert parse_mtus(captured("ibv_devinfo.txt"))["rxe0"] == 4096

@@ -21,6 +21,14 @@ def test_folding_loses_no_host(names):
     assert set(unfold(fold(names))) == names
 
 
+@pytest.mark.parametrize(
+    "span", [f"0-3-{'6' * 60}", "-99999999-1", "1_0-9_9999999", "+1-+99999999", "1 - 99999999"]
+)
+def test_no_spelling_takes_a_range_past_the_limit(span):
+    with pytest.raises(ValueError, match=r"not a range|more than 100,000 hosts"):
+        unfold(f"n[{span}]")
+
+
 def test_a_name_with_an_absurd_number_is_listed_as_it_is():
     assert fold(["n1", "n2", name := "n" + "7" * 200]) == f"n[1-2],{name}"
 

@@ -176,6 +176,11 @@ def test_a_rule_with_an_endless_number_matches_no_list():
     assert broken(rule, "nxos") == [("", rule)]
 
 
+def test_a_rule_with_an_endless_word_is_refused():
+    with pytest.raises(InputError, match="more than 8,192 characters"):
+        parse_rules("mtu " + "[a" * 5000, Origin("rules"))
+
+
 @pytest.mark.parametrize("rules", ["# none\n", "forbid: interface *\n  mtu", "forbid:"])
 def test_rules_that_could_check_nothing_are_bad_input(rules):
     with pytest.raises(InputError):
